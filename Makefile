@@ -1,0 +1,74 @@
+# Run as root on Debian 12 or later, or Ubuntu 24.04 or later: each target installs what it needs.
+PYTHON ?= /usr/bin/python3
+BIN := .venv/bin
+SANDBOX := $(BIN)/python -m nodegate.sandbox
+
+RUN_PACKAGES := python3 python3-venv python3-nftables nftables iproute2 util-linux containernetworking-plugins
+LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev python3-dev \
+	python3-bpfcc ethtool
+E2E_PACKAGES := containerd runc buildah mmdebstrap busybox-static systemd-container
+
+.PHONY: demo test lint unit integration e2e bench soak fuzz venv dev lab image image-klipper image-fast-path lock
+
+demo: venv
+	@$(BIN)/nodegate demo
+
+test: lint unit integration
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: dev
+	$(BIN)/pytest tests
+
+integration: lab
+	$(SANDBOX) $(BIN)/pytest -n 3 --dist loadscope integration $(ARGS)
+
+e2e: lab
+	@scripts/apt-install.sh $(E2E_PACKAGES)
+	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
+	$(SANDBOX) $(BIN)/pytest e2e $(ARGS)
+
+bench: lab
+	$(SANDBOX) $(BIN)/python -m bench $(ARGS)
+
+soak: lab
+	$(SANDBOX) $(BIN)/python -m integration.soak $(ARGS)
+
+fuzz: dev
+	$(BIN)/pip install --quiet atheris
+	for reader in cni peer nflog manifests; do $(BIN)/python -m tests.fuzz $$reader -max_total_time=600 || exit 1; done
+
+venv: .venv/.installed
+.venv/.installed: requirements/runtime.txt pyproject.toml
+	@scripts/apt-install.sh $(RUN_PACKAGES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/runtime.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@touch $@
+
+dev: .venv/.dev-installed
+.venv/.dev-installed: .venv/.installed requirements/dev.txt
+	@scripts/apt-install.sh gcc libc6-dev python3-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/dev.txt
+	@touch $@
+
+lab: dev
+	@scripts/apt-install.sh $(LAB_PACKAGES) $$(scripts/headers-package.sh)
+	@scripts/fetch-kubernetes.sh .tools/kubernetes
+
+image:
+	scripts/build-image.sh agent nodegate $(TARBALL)
+image-klipper:
+	scripts/build-image.sh klipper nodegate-klipper $(TARBALL)
+image-fast-path:
+	scripts/build-image.sh fast-path nodegate-fast-path $(TARBALL)
+
+LOCK := uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
+lock:
+	$(LOCK) -o requirements/runtime.txt
+	$(LOCK) -c requirements/runtime.txt --extra legacy -o requirements/image.txt
+	$(LOCK) -c requirements/image.txt --all-extras -o requirements/dev.txt

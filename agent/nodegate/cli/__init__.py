@@ -1,0 +1,1 @@
+"""The commands. Each imports what it needs only when run, so that all start quickly."""

@@ -1,0 +1,1 @@
+"""The chained plugin, and its installation on the host."""

@@ -1,0 +1,1 @@
+"""Checks of what breaks nodes, each with its fix."""

@@ -1,0 +1,1 @@
+"""The API server: credentials, requests, list and watch, Leases and events."""

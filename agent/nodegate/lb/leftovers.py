@@ -1,0 +1,44 @@
+"""Which conntrack and affinity entries a change has left pointing at the wrong backend."""
+
+from collections.abc import Iterable, Mapping
+
+from nodegate.model.objects import Port
+
+from .frontends import Frontend, Place
+
+Stuck = tuple[Port, str, int]  # A Service's port, and a backend.
+
+
+def datagram_places(before: Mapping[Place, Frontend | None], now: Mapping[Place, Frontend]) -> list[Place]:
+    """Places at which UDP or SCTP flows may be stale: a backend left, or the place is new or was empty."""
+
+    def may_be_stale(old: Frontend | None, new: Frontend | None) -> bool:
+        if old and new:
+            return not old.backends or not old.every_backend <= new.every_backend or old.local_backends != new.local_backends
+        return old != new
+
+    return [place for place, old in before.items() if place.port.protocol != "tcp" and may_be_stale(old, now.get(place))]
+
+
+def is_stale(frontend: Frontend | None, backend: tuple[str, int], *, ours: bool) -> bool:
+    """`ours` says that our rules made the flow's binding."""
+    return backend not in frontend.every_backend if frontend else ours
+
+
+def unstuck(before: Mapping[Place, Frontend | None], now: Mapping[Place, Frontend]) -> set[Stuck]:
+    """The backends to which clients may no longer stick."""
+    found: set[Stuck] = set()
+    for place, old in before.items():
+        if old and old.affinity_seconds:
+            new, leaving = now.get(place), old.every_backend
+            if new and new.affinity_seconds and (old.local_backends is None) == (new.local_backends is None):
+                leaving -= new.every_backend
+                leaving |= set(old.local_backends or ()) - set(new.local_backends or ())
+            found.update((place.port, *each) for each in leaving)
+    return found
+
+
+def may_stick(frontends: Iterable[Frontend]) -> set[Stuck]:
+    """The backends that are right for any client, for a start at which earlier changes are unknown."""
+    sticky = (each for each in frontends if each.affinity_seconds)
+    return {(f.place.port, *b) for f in sticky for b in (f.backends if f.local_backends is None else f.local_backends)}

@@ -1,0 +1,1 @@
+"""Objects read from YAML and JSON files instead of a cluster."""

@@ -1,0 +1,1 @@
+"""Slim frozen objects, and the cluster state made of them."""

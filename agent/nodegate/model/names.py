@@ -1,0 +1,27 @@
+"""The label, annotation and condition keys that nodegate reads or writes."""
+
+CLASS = "nodegate.dev/lb"
+ADDRESSES_CONDITION = "nodegate.dev/addresses"
+SERVING_CONDITION = "nodegate.dev/Serving"
+NOT_READY_TAINT = "nodegate.dev/not-ready"
+FIELD_MANAGER = "nodegate"
+
+AUDIT = "nodegate.dev/audit"
+TAKE_OVER = "nodegate.dev/take-over"
+CLAIM_HOST_PORTS = "nodegate.dev/claim-host-ports"
+NODE_ADDRESSES = "nodegate.dev/node-addresses"
+REPORT = "nodegate.dev/report"
+
+SERVICELB = "svccontroller.k3s.cattle.io"
+ENABLE_LB = f"{SERVICELB}/enablelb"
+LB_POOL = f"{SERVICELB}/lbpool"
+TOLERATIONS = f"{SERVICELB}/tolerations"
+SERVICELB_FINALIZERS = ("service.kubernetes.io/load-balancer-cleanup", f"{SERVICELB}/daemonset")
+
+SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+SERVICE_NAME = "kubernetes.io/service-name"
+K3S_ARGUMENTS = "k3s.io/node-args"
+
+# Earlier prefixes win.
+POOL_PREFIXES = ("nodegate.dev/", "metallb.io/", "metallb.universe.tf/")

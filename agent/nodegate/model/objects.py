@@ -1,0 +1,233 @@
+"""Cluster objects, cut down to what the planners read. An event that changes none of it costs no work."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .nets import Range
+
+Labels = dict[str, str]
+PROTOCOLS = ("tcp", "udp", "sctp")
+
+
+class Port(NamedTuple):
+    protocol: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.protocol.upper()}"
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class Selector(NamedTuple):
+    requirements: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        for key, operator, values in self.requirements:
+            found = labels.get(key) in values if values else key in labels
+            if found != (operator in ("In", "Exists")):
+                return False
+        return True
+
+    def __str__(self) -> str:
+        forms = {"In": "{}={}", "NotIn": "{}!={}", "Exists": "{}", "DoesNotExist": "!{}"}
+        return ",".join(forms[operator].format(key, "/".join(values)) for key, operator, values in self.requirements)
+
+
+class Published(NamedTuple):
+    """What a pod's own agent wrote at CNI ADD. A later ADD on that node has a greater `order`."""
+
+    addresses: tuple[str, ...]
+    sandbox: str
+    order: int
+
+    def __str__(self) -> str:
+        return f"addresses={','.join(self.addresses)} sandbox={self.sandbox} order={self.order}"
+
+
+class Object(Struct, frozen=True, gc=False, kw_only=True):
+    key: str  # namespace/name, or just the name.
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+
+class Pod(Object, frozen=True, gc=False, kw_only=True):
+    uid: str
+    labels: Labels
+    node: str = ""
+    created: str = ""
+    addresses: tuple[str, ...] = ()
+    published: Published | None = None
+    named_ports: tuple[tuple[str, Port], ...] = ()
+    host_ports: tuple[Port, ...] = ()
+    host_network: bool = False
+    finished: bool = False
+    terminating: bool = False
+    ready: bool = True
+    shaped: bool = False
+    static_uid: str = ""  # A mirror pod's UID as the kubelet knows it.
+    controller: str = ""
+
+    def port_named(self, name: str, protocol: str) -> int | None:
+        return next((port.number for each, port in self.named_ports if (each, port.protocol) == (name, protocol)), None)
+
+
+class Namespace(Object, frozen=True, gc=False, kw_only=True):
+    labels: Labels
+    audit: bool = False
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+class Node(Object, frozen=True, gc=False, kw_only=True):
+    labels: Labels
+    uid: str = ""
+    ready: bool = True
+    internal: tuple[str, ...] = ()
+    external: tuple[str, ...] = ()
+    pod_ranges: tuple[Range, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    k3s_arguments: str = ""
+
+
+class Peer(NamedTuple):
+    """The pods that match `pods`, in one namespace or else in those that match `namespaces`."""
+
+    namespace: str
+    namespaces: Selector
+    pods: Selector
+
+    def reaches(self, name: str, namespace: Namespace | None) -> bool:
+        if self.namespace:
+            return name == self.namespace
+        return namespace is not None and self.namespaces.matches(namespace.labels)
+
+    def __str__(self) -> str:
+        where = self.namespace or (f"namespaces {self.namespaces}" if self.namespaces[0] else "any namespace")
+        return f"pods {self.pods} in {where}" if self.pods[0] else f"all pods in {where}"
+
+
+class PortRange(NamedTuple):
+    protocol: str
+    first: int = 0
+    last: int = 65535
+    name: str = ""
+
+
+class Rule(NamedTuple):
+    anyone: bool
+    peers: tuple[Peer, ...]
+    blocks: tuple[Range, ...]
+    ports: tuple[PortRange, ...]  # None of them means every port and protocol.
+
+
+class Policy(Object, frozen=True, gc=False, kw_only=True):
+    selector: Selector
+    rules: dict[str, tuple[Rule, ...]]  # Has "ingress" or "egress" where the policy isolates that way.
+    problem: str = ""
+
+    def selects(self, pod: Pod) -> bool:
+        return not pod.host_network and pod.namespace == self.namespace and self.selector.matches(pod.labels)
+
+
+class ServicePort(NamedTuple):
+    port: Port
+    name: str
+    target: int | str
+
+
+class Condition(NamedTuple):
+    status: str
+    reason: str
+    message: str
+
+
+class Service(Object, frozen=True, gc=False, kw_only=True):
+    uid: str
+    created: str = ""
+    is_load_balancer: bool = True
+    balancer_class: str = ""
+    ports: tuple[ServicePort, ...] = ()
+    node_ports: tuple[Port, ...] = ()
+    families: tuple[int, ...] = (4,)
+    local: bool = False
+    affinity_seconds: int = 0
+    source_ranges: tuple[Range, ...] | None = None  # None admits everyone.
+    ranges_in_spec: bool = False
+    node_addresses: tuple[Range, ...] | None = None
+    node_pool: str = ""
+    tolerations: tuple[tuple[str, str, str, str], ...] = ()  # Key, operator, value, effect.
+    take_over: bool = False
+    claim_host_ports: bool = False
+    address_pool: str = ""
+    asked_addresses: tuple[str, ...] = ()
+    asked_in_spec: bool = False
+    sharing_key: str = ""
+    problem: str = ""
+    deleting: bool = False
+    finalizers: tuple[str, ...] = ()
+    ingress: tuple[str, ...] = ()
+    ip_mode: str = ""
+    has_hostname: bool = False
+    status_writer: str = ""
+    condition: Condition | None = None
+
+    @property
+    def age_order(self) -> tuple[str, str]:
+        return self.created, self.key
+
+
+class Endpoint(NamedTuple):
+    address: str
+    node: str
+    ready: bool
+    draining: bool  # Terminating, but still serving.
+
+
+class Slice(Object, frozen=True, gc=False, kw_only=True):
+    service: str
+    ports: tuple[tuple[str, Port], ...]
+    endpoints: tuple[Endpoint, ...]
+
+
+class Lease(Object, frozen=True, gc=False, kw_only=True):
+    holder: str = ""
+    renewed: str = ""
+    seconds: int = 0
+    report: str = ""
+
+
+class Attachment(Struct, frozen=True, gc=False, kw_only=True):
+    """A local pod's sandbox, as CNI reported it. After DEL it has no addresses, and hides the pod's stale status."""
+
+    sandbox: str
+    interface: str
+    network: str
+    pod: Pod
+    addresses: tuple[str, ...]
+    order: int
+    former: tuple[str, ...] = ()  # The addresses that it had before DEL.
+    port: str = ""  # The host's end of the veth.
+    mac: str = ""
+    bridge: str = ""
+    bridge_is_private: bool = False
+    dependents: tuple[str, ...] = ()  # The nodes whose rules have depended on it.
+
+    @property
+    def published(self) -> Published:
+        return Published(self.addresses, self.sandbox, self.order)

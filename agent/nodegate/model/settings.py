@@ -1,0 +1,58 @@
+"""The agent's settings, as the planners need them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import nets
+
+
+class Pool(NamedTuple):
+    name: str
+    ranges: tuple[nets.Range, ...]
+    routed: bool = False
+
+
+def parse_pools(options: tuple[str, ...], routed: tuple[str, ...]) -> tuple[Pool, ...]:
+    """Read NAME=RANGE options. A name given twice, or ranges joined by commas, make one pool."""
+    found: dict[str, list[nets.Range]] = {}
+    for option in options:
+        name, _, ranges = option.partition("=")
+        if not name or not ranges:
+            raise ValueError(f"{option!r} is not NAME=CIDR or NAME=FIRST-LAST")
+        found.setdefault(name, []).extend(_range(each) for each in ranges.split(","))
+    if unknown := set(routed) - found.keys():
+        raise ValueError(f"no pool is named {min(unknown)!r}")
+    pools = tuple(Pool(name, nets.merge(ranges), name in routed) for name, ranges in found.items())
+    ordered = sorted((each, pool.name) for pool in pools for each in pool.ranges)
+    for (one, name), (other, other_name) in zip(ordered, ordered[1:], strict=False):  # noqa: RUF007
+        if one.version == other.version and other.first <= one.last:
+            raise ValueError(f"the pools {name} and {other_name} overlap")
+    return pools
+
+
+def _range(text: str) -> nets.Range:
+    first, dash, last = (each.strip() for each in text.partition("-"))
+    if not dash:
+        return nets.Range.parse(text)
+    if nets.version(first) != nets.version(last) or nets.number(first) > nets.number(last):
+        raise ValueError(f"{text!r} does not run upwards within one family")
+    return nets.Range(nets.version(first), nets.number(first), nets.number(last))
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    load_balancer: bool = True
+    policy: bool = True
+    reject: bool = False
+    audit: bool = False
+    fast_path: bool = False
+    own_class_only: bool = False
+    proxy_mode: bool = False
+    node_addresses: tuple[nets.Range, ...] | None = None
+    servicelb_namespace: str = "kube-system"
+    pools: tuple[Pool, ...] = ()
+    default_pool: str = ""
+
+    def pool_of(self, address: str) -> Pool | None:
+        return next((pool for pool in self.pools if nets.within(address, pool.ranges)), None)

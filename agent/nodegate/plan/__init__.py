@@ -1,0 +1,1 @@
+"""Joins the planners into one node's desired ruleset."""

@@ -1,0 +1,1 @@
+"""NetworkPolicy: the plain evaluator, and the planner that turns policies into rules."""

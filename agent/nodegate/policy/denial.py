@@ -1,0 +1,34 @@
+"""The chains in which a denial ends: each counts, reports at a bounded rate, and drops."""
+
+from collections.abc import Iterable, Iterator
+
+from nodegate.model.kernel_names import AUDITED, CAUSES, constant
+from nodegate_dataplane.ruleset import Chain, Element, Part, Set
+
+LOG_GROUP = 9780
+_LIMIT = "limit rate 50/second burst 100 packets"
+_REJECT = ("meta l4proto tcp reject with tcp reset", "reject")
+
+
+def counters(family: str) -> Set:
+    return Set("drops", ("integer",), typeof="numgen random mod 2", options=("counter",), family=family)
+
+
+def parts(causes: Iterable[str], *, family: str = "inet", reject: bool = False) -> Iterator[Part]:
+    yield (counts := counters(family))
+    for cause in causes:
+        number = (*CAUSES, *AUDITED).index(cause)
+        yield Element(counts.id, str(number), cause)
+        rules = [f"{constant(number)} @{counts.name}"]
+        if cause.endswith(("ingress", "egress", "source_range")):
+            rules += (f'ct direction {way} {_LIMIT} {_log(f"{cause} {way}")}' for way in ("original", "reply"))
+        else:
+            rules.append(f"{_LIMIT} {_log(cause)}")
+        if cause not in AUDITED:
+            rules += _REJECT if reject and cause in ("ingress", "egress") else ()
+            rules.append("drop")
+        yield Chain(cause if cause in AUDITED else f"deny_{cause}", tuple(rules), family=family)
+
+
+def _log(prefix: str) -> str:
+    return f'log prefix "{prefix}" group {LOG_GROUP}'

@@ -1,0 +1,1 @@
+"""The running agent: the loop that joins sources, planners and the kernel."""

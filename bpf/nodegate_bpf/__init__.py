@@ -1,0 +1,1 @@
+"""The fast path: tc programs that carry flows which nftables has already allowed."""

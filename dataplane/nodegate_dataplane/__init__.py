@@ -1,0 +1,1 @@
+"""nftables rulesets as values, and the kernel interfaces around them. Knows nothing of Kubernetes."""

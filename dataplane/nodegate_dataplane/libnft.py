@@ -1,0 +1,66 @@
+"""The official nftables binding."""
+
+import contextlib
+import json
+import os
+import socket
+from typing import Any
+
+from .distribution import import_binding
+from .errors import KernelError
+from .listing import Listing
+from .ruleset import TABLE
+from .script import FAMILIES
+
+
+class Rejected(KernelError):
+    """nft refused a transaction. `lines` holds its whole report, which echoes the commands at fault."""
+
+    def __init__(self, report: str) -> None:
+        self.lines = report.splitlines()
+        super().__init__(" ".join(line[:200] for line in self.lines[:2]))
+
+
+class Nft:
+    def __init__(self) -> None:
+        binding = import_binding("nftables", "python3-nftables")
+        before = _netlink_ports()
+        self._nft = binding.Nftables()
+        # The kernel's notifications name the socket that made a change, and the binding does not tell its own.
+        self.ports = _netlink_ports() - before
+
+    def run(self, script: str) -> str:
+        code, output, report = self._nft.cmd(script)
+        if code:
+            raise Rejected(report)
+        return str(output)
+
+    def json(self, command: str) -> list[dict[str, Any]]:
+        self._nft.set_json_output(True)
+        try:
+            return list(json.loads(self.run(command))["nftables"])
+        finally:
+            self._nft.set_json_output(False)
+
+    def listing(self) -> Listing:
+        listing = Listing()
+        tables = self.run("list tables").splitlines()
+        for family in FAMILIES:
+            if f"table {family} {TABLE}" in tables:
+                listing.read(family, self.run(f"list table {family} {TABLE}"))
+        return listing
+
+
+def _netlink_ports() -> set[int]:
+    ports = set()
+    for descriptor in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            found = socket.socket(fileno=int(descriptor))
+            try:
+                if found.family == socket.AF_NETLINK:
+                    if not found.getsockname()[0]:
+                        found.bind((0, 0))
+                    ports.add(found.getsockname()[0])
+            finally:
+                found.detach()
+    return ports

@@ -1,0 +1,25 @@
+"""Tells when another program has changed our tables."""
+
+from . import netlink
+from .ruleset import TABLE
+
+_NFTABLES_GROUP = 1 << 6
+_OUR_TABLE = netlink.text(1, TABLE)
+
+
+class TableWatch:
+    def __init__(self, own_ports: set[int]) -> None:
+        self.socket = netlink.Netlink(netlink.NETFILTER, _NFTABLES_GROUP, receive_buffer=32 << 20)
+        self._own_ports = own_ports
+
+    def tampered(self) -> bool:
+        """Read what has arrived. Lost notifications count as a change."""
+        found = False
+        while True:
+            try:
+                for datagram in self.socket.waiting():
+                    found |= netlink.HEADER.unpack_from(datagram)[4] not in self._own_ports and _OUR_TABLE in datagram
+            except OSError:
+                found = True
+            else:
+                return found
