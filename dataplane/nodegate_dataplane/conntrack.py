@@ -90,13 +90,13 @@ def of_address(address: str) -> Iterator[Flow]:
 
 
 def to_ports(version: int, protocol: int, ports: set[int]) -> Iterator[Flow]:
-    """Flows that were first sent to one of these ports."""
+    """Flows that were first sent to one of these ports; with none given, to any."""
     parts, flags = [attribute(1, bytes([protocol]))], _BY_PROTOCOL
     if len(ports) == 1:
         parts.append(attribute(3, min(ports).to_bytes(2)))
         flags |= _BY_PORT
     flows = _dump(FAMILIES[version], _filter(_ORIGINAL, flags, nested(2, *parts)))
-    return (flow for flow in flows if flow.original.destination_port in ports)
+    return (flow for flow in flows if not ports or flow.original.destination_port in ports)
 
 
 def clear_marks(value: int, mask: int, bits: int) -> int:

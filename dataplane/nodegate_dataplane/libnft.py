@@ -35,10 +35,19 @@ class Nft:
             raise Rejected(report)
         return str(output)
 
+    def check(self, script: str) -> None:
+        """Have the kernel try a transaction, and keep none of it."""
+        self._nft.set_dry_run(True)
+        try:
+            self.run(script)
+        finally:
+            self._nft.set_dry_run(False)
+
     def json(self, command: str) -> list[dict[str, Any]]:
         self._nft.set_json_output(True)
         try:
-            return list(json.loads(self.run(command))["nftables"])
+            output = self.run(command)
+            return list(json.loads(output)["nftables"]) if output else []
         finally:
             self._nft.set_json_output(False)
 

@@ -31,15 +31,12 @@ class Writer:
         self.ruleset = ruleset
         self.nft = Nft()
         self.elements = elements.Elements()
+        self.ports = self.nft.ports | {self.elements.port}  # Of the netlink sockets through which we write.
         self.epoch = 0
         self.left_out: list[str] = []
         self._stamped = stamped
         self._clear_lap = clear_lap
         self._trusted = False
-
-    @property
-    def ports(self) -> set[int]:
-        return self.nft.ports | {self.elements.port}
 
     def distrust(self) -> None:
         """Make the next commit compare with the kernel instead of with the last commit."""

@@ -21,7 +21,9 @@ class _Refused(Exception):
 def _may_share(one: Service, other: Service) -> bool:
     # Under Local the holder must have endpoints of both; the announcer sees to that.
     ports = {each.port for each in one.ports}
-    return bool(one.sharing_key) and one.sharing_key == other.sharing_key and ports.isdisjoint(p.port for p in other.ports)
+    return (
+        bool(one.sharing_key) and one.sharing_key == other.sharing_key and ports.isdisjoint(p.port for p in other.ports)
+    )
 
 
 def _usable(pool: Pool, version: int) -> Iterator[str]:
@@ -92,7 +94,11 @@ class _Run:
             return address
         assert pool
         for address in self._shared.get(service.sharing_key, ()) if service.sharing_key else ():
-            if nets.version(address) == version and self.settings.pool_of(address) == pool and not self.rival(service, address):
+            if (
+                nets.version(address) == version
+                and self.settings.pool_of(address) == pool
+                and not self.rival(service, address)
+            ):
                 return address
         for address in self._free.setdefault((pool.name, version), _usable(pool, version)):
             if address not in self.occupied:

@@ -88,7 +88,11 @@ class Eligibility:
         if self._labelled and node.labels.get(names.ENABLE_LB) != "true":
             return f"it lacks the label {names.ENABLE_LB}=true"
         pool = service.node_pool
-        if pool and node.labels.get(names.LB_POOL) != pool and node.labels.get(f"lbpool.{names.SERVICELB}/{pool}") != "true":
+        if (
+            pool
+            and node.labels.get(names.LB_POOL) != pool
+            and node.labels.get(f"lbpool.{names.SERVICELB}/{pool}") != "true"
+        ):
             return f"it is not in the node pool {pool}"
         return next((f"it has the taint {each.key}" for each in node.taints if not _tolerates(service, each)), "")
 

@@ -40,9 +40,9 @@ class Step(enum.Enum):
 class Watcher:
     """One node's view of one address."""
 
-    def __init__(self, address: str, *, holding: bool) -> None:
+    def __init__(self, address: str) -> None:
         self.address = address
-        self.holding = holding
+        self.holding = False
         self._silent = self._clashes = self._to_announce = 0
         self._outranked = False
 

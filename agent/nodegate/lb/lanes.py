@@ -21,11 +21,12 @@ from nodegate.model.kernel_names import (
     has_ct_bit,
     set_ct_bit,
 )
-from nodegate.model.nets import VERSIONS
+from nodegate.model.nets import VERSIONS, parse_list
 from nodegate_dataplane.ruleset import Chain, Part, Set
 
 from .backends import MAX_BACKENDS
 
+NEVER_ANSWERED = parse_list(("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10"))
 ANSWERING = address_sets("answering")
 VIRTUAL = address_sets("virtual")
 _NUMBER = "numgen random mod 2"

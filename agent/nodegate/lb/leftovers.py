@@ -14,10 +14,16 @@ def datagram_places(before: Mapping[Place, Frontend | None], now: Mapping[Place,
 
     def may_be_stale(old: Frontend | None, new: Frontend | None) -> bool:
         if old and new:
-            return not old.backends or not old.every_backend <= new.every_backend or old.local_backends != new.local_backends
+            return (
+                not old.backends
+                or not old.every_backend <= new.every_backend
+                or old.local_backends != new.local_backends
+            )
         return old != new
 
-    return [place for place, old in before.items() if place.port.protocol != "tcp" and may_be_stale(old, now.get(place))]
+    return [
+        place for place, old in before.items() if place.port.protocol != "tcp" and may_be_stale(old, now.get(place))
+    ]
 
 
 def is_stale(frontend: Frontend | None, backend: tuple[str, int], *, ours: bool) -> bool:

@@ -21,7 +21,7 @@ class Cluster:
         self.policies_in: Index[str, Policy] = Index()
         self.slices_of: Index[str, Slice] = Index()
         self.node_addresses: Counter[str] = Counter()
-        stores = (self.namespaces, self.nodes, self.policies, self.pods, self.services, self.slices)
+        stores: list[Any] = [self.namespaces, self.nodes, self.policies, self.pods, self.services, self.slices]
         self.stores: dict[str, dict[str, Any]] = {k.name: each for k, each in zip(kinds.WATCHED, stores, strict=True)}
 
     def apply(self, kind: kinds.Kind, key: str, new: Object | None) -> None:

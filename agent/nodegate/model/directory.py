@@ -53,6 +53,13 @@ class Directory:
     def claimants(self, address: str) -> list[Holder]:
         return [self.holders[address], *self._outranked[address].values()] if address in self.holders else []
 
+    def was_vacated(self, address: str, old: Holder | None) -> bool:
+        """Whether a local sandbox has stopped holding the address."""
+        if not old or not (old.attachment or old.pod.node == self.node):
+            return False
+        new = self.holders.get(address)
+        return not new or new.pod.uid != old.pod.uid or bool(old.sandbox and new.sandbox and old.sandbox != new.sandbox)
+
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for pod, step in ((new, 1), (old, -1)):
             if pod and self._is_stray(pod):

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from nodegate_bpf import FAST_MARK
 from nodegate_dataplane.ruleset import Set
 
 from .nets import VERSIONS
@@ -11,7 +12,7 @@ BALANCED = 0x1000
 MASQUERADE = 0x0800
 # Bits of the packet mark.
 EGRESS_ALLOWED = 0x1000
-FAST = 0x0800
+FAST = FAST_MARK
 
 IP = {4: "ip", 6: "ip6"}
 ADDRESS = {4: "ipv4_addr", 6: "ipv6_addr"}

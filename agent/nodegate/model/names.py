@@ -5,6 +5,7 @@ ADDRESSES_CONDITION = "nodegate.dev/addresses"
 SERVING_CONDITION = "nodegate.dev/Serving"
 NOT_READY_TAINT = "nodegate.dev/not-ready"
 FIELD_MANAGER = "nodegate"
+PEER_PORT = 9781
 
 AUDIT = "nodegate.dev/audit"
 TAKE_OVER = "nodegate.dev/take-over"

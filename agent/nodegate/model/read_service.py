@@ -31,13 +31,14 @@ def service(source: wire.Service) -> Service:
     def pool_annotation(name: str) -> str:
         return next(filter(None, (annotations.get(prefix + name) for prefix in names.POOL_PREFIXES)), "")
 
-    def annotated_ranges(name: str) -> tuple[nets.Range, ...] | None:
-        return setting(name, annotations.get(name, ""), _ranges, None, ())
+    def read_ranges(name: str, text: str = "") -> tuple[nets.Range, ...] | None:
+        closed: tuple[nets.Range, ...] = nets.merge(())
+        return setting(name, text or annotations.get(name, ""), _ranges, None, closed)
 
     in_spec = ",".join(spec.load_balancer_source_ranges or ())
-    ranges = setting("loadBalancerSourceRanges", in_spec, _ranges, None, ()) if in_spec else None
-    ranges = ranges if in_spec else annotated_ranges(names.SOURCE_RANGES)
-    node_addresses = annotated_ranges(names.NODE_ADDRESSES)
+    tolerations: tuple[tuple[str, str, str, str], ...]
+    ranges = read_ranges("loadBalancerSourceRanges", in_spec) if in_spec else read_ranges(names.SOURCE_RANGES)
+    node_addresses = read_ranges(names.NODE_ADDRESSES)
     tolerations = setting(names.TOLERATIONS, annotations.get(names.TOLERATIONS, ""), _tolerations, (), ())
     asked = pool_annotation("loadBalancerIPs")
     node_ports = [port(each.protocol, each.node_port) for each in spec.ports or () if each.node_port]

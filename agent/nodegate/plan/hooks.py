@@ -48,12 +48,12 @@ def parts(settings: Settings) -> Iterator[Part]:
     loopback = {"forward": (), "input": ('iif "lo" accept',), "output": ('oif "lo" accept',)}
     # What the node itself opens is always allowed.
     policy = {
-        "forward": ("jump wrong_link", "jump policy"),
-        "input": ("jump wrong_link", "ct direction reply goto allow", "jump policy"),
+        "forward": ("jump wrong_link", "jump policies"),
+        "input": ("jump wrong_link", "ct direction reply goto allow", "jump policies"),
         "output": (
             "ct direction original fib saddr type local goto allow",
             "ct state invalid,untracked fib saddr type local accept",
-            "jump policy",
+            "jump policies",
         ),
     }
     for hook in _PRIORITIES:

@@ -21,7 +21,7 @@ def parts(causes: Iterable[str], *, family: str = "inet", reject: bool = False) 
         yield Element(counts.id, str(number), cause)
         rules = [f"{constant(number)} @{counts.name}"]
         if cause.endswith(("ingress", "egress", "source_range")):
-            rules += (f'ct direction {way} {_LIMIT} {_log(f"{cause} {way}")}' for way in ("original", "reply"))
+            rules += (f"ct direction {way} {_LIMIT} {_log(f'{cause} {way}')}" for way in ("original", "reply"))
         else:
             rules.append(f"{_LIMIT} {_log(cause)}")
         if cause not in AUDITED:

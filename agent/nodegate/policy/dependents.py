@@ -44,7 +44,9 @@ class Dependents:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> bool:
         """Return whether the change can alter who depends on whom."""
         pod = old or new
-        if pod is None or (old and new and (old.node, old.labels, old.finished) == (new.node, new.labels, new.finished)):
+        if pod is None or (
+            old and new and (old.node, old.labels, old.finished) == (new.node, new.labels, new.finished)
+        ):
             return False
         if any(each and each.node != self._node for each in (old, new)):
             self._nodes.groups.pop(pod.namespace, None)

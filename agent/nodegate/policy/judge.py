@@ -48,7 +48,7 @@ def parts() -> Iterator[Part]:
         *(f"{CLIENT[v]} vmap @{POD_CHAINS['egress'][v].name}" for v in VERSIONS),
         *(f"{SERVER[v]} vmap @{POD_CHAINS['ingress'][v].name}" for v in VERSIONS),
     )
-    yield Chain("policy", rules)
+    yield Chain("policies", rules)
     yield Chain("hold", tuple(_each_family(_hold)))
 
 

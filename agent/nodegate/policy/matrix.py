@@ -24,7 +24,9 @@ def end_of(pod: Pod, version: int = 0) -> End:
 
 def _merged(spans: Iterable[tuple[str, int, int]]) -> Ports:
     listed = [(name, max(first, 1), last) for name, first, last in spans]
-    return tuple((name, *span) for name in PROTOCOLS for span in nets.merge_spans(s[1:] for s in listed if s[0] == name))
+    return tuple(
+        (name, *span) for name in PROTOCOLS for span in nets.merge_spans(s[1:] for s in listed if s[0] == name)
+    )
 
 
 def _common(one: Ports, other: Ports) -> Ports:

@@ -1,0 +1,186 @@
+"""Puts the agent's parts together, and runs them until a signal comes. The rules stay in the kernel afterwards."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import msgspec
+import prometheus_client
+
+from nodegate import __version__
+from nodegate.cni import protocol
+from nodegate.kube import events
+from nodegate.kube.api import Api
+from nodegate.kube.leases import Election
+from nodegate.kube.source import ClusterSource
+from nodegate.manifests.source import FolderSource
+from nodegate.model import kinds
+from nodegate.model.errors import Problem
+from nodegate.model.objects import Pod
+from nodegate.model.settings import Settings
+from nodegate.plan.node import NodePlan
+
+from . import probes
+from .announcer import Announcer
+from .applier import Applier
+from .chainer import Chainer
+from .checkups import Checkups
+from .cni_service import CniService
+from .control import Control
+from .drops import Drops
+from .fast import FastPath
+from .handshake import Handshake
+from .host import HostFollower
+from .leader import Leader
+from .options import Options
+from .overview import Overview
+from .peer_server import PeerServer
+from .reporter import Reporter
+from .sandboxes import Sandboxes
+from .store import Store
+from .sweeper import Sweeper
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, settings: Settings, options: Options, api: Api | None, tasks: asyncio.TaskGroup) -> None:
+        self._options, self._api, self._tasks = options, api, tasks
+        self.plan = plan = NodePlan(settings)
+        store, self._drops = Store(options.run_dir), Drops(plan)
+        self.applier = applier = Applier(plan)
+        self.source = self._open_source()
+        self._follower, sweeper = HostFollower(applier), Sweeper(applier)
+        self._reporter = Reporter(applier, store, api, options.lease_namespace)
+        self._chainer = Chainer(applier, options, api)
+        self.fast_path = FastPath(applier, self._follower, sweeper)
+        self.announcer = Announcer(applier, plan.balancer, self._follower) if plan.balancer else None
+        self.election = Election(api, options.lease_namespace, settings.node) if api and plan.balancer else None
+        self.handshake: Handshake | None = None
+        self._leader: Leader | None = None
+        self._sandboxes: Sandboxes | None = None
+        self._cni: CniService | None = None
+        if plan.policy:
+            self._sandboxes = sandboxes = Sandboxes(applier, store, self._follower, options.cni_cache_dir)
+            if api:
+                self.handshake = Handshake(applier, store, sandboxes, api, options.lease_namespace)
+                sandboxes.on_missed_add.append(self._report_missed_add)
+            self._cni = CniService(applier, self.source, store, self._follower, sandboxes, sweeper, self.handshake)
+        self._overview = Overview(self)
+        applier.after_commit.append(lambda _: self._pass_to_leader())
+
+    @property
+    def unready(self) -> str:
+        """Why the agent is not ready, if it is not. Losing the API server later is no reason: the rules still hold."""
+        if not self.applier.enforcing.is_set():
+            return self.applier.problem or self.source.problem or "waiting for the first sync"
+        if self.plan.settings.node not in self.plan.cluster.nodes:
+            return f"the cluster has no Node named {self.plan.settings.node}: check --node-name"
+        return self.applier.problem or self._follower.problem or self._chainer.problem
+
+    def _open_source(self) -> ClusterSource | FolderSource:
+        plan = self.plan
+        if self._api:
+            watched = [kinds.NODE, kinds.POD]
+            watched += [kinds.NAMESPACE, kinds.POLICY] if plan.policy else []
+            watched += [kinds.SERVICE, kinds.SLICE] if plan.balancer else []
+            return ClusterSource(self._api, self.applier.sink, watched)
+        assert self._options.manifests
+        source = FolderSource(self._options.manifests, plan, self.applier.sink)
+        self.applier.before_planning += [plan.follow_addresses, source.slices.settle]
+        return source
+
+    async def run(self) -> None:
+        options, applier = self._options, self.applier
+        prometheus_client.REGISTRY.register(self._overview)
+        await probes.serve(options.http_host, options.http_port, lambda: self.unready)
+        control = Control(options.run_dir, {"cni": self._answer_plugin, "status": self._answer_status}, self._drops)
+        self._start(control.run(), self.source.run(), probes.notify_systemd(applier.enforcing))
+        await asyncio.gather(self._reporter.restore(), self.source.synced())
+        if self._sandboxes:
+            self._sandboxes.review()
+        applier.start()
+        self._follower.filter_bridges()
+        # What has been read so far is long-lived, and the collector need not walk it again and again.
+        gc.freeze()
+        gc.enable()
+        self._start(self._reporter.run(), self._chainer.run(), self._chainer.remove_taint(), self.fast_path.run())
+        if self.announcer:
+            self._start(self.announcer.run())
+        if self.election:
+            self._start(self.election.run(self._lead))
+        if self.handshake:
+            self._start(self.handshake.run(), PeerServer(applier, lambda: self.source.is_current).run())
+        if self._api:
+            self._start(Checkups(applier, options, self._api).run())
+        try:
+            await asyncio.Future()
+        finally:
+            self._reporter.save.now()
+
+    def _start(self, *work: Coroutine[Any, Any, None]) -> None:
+        for each in work:
+            self._tasks.create_task(each)
+
+    async def _answer_plugin(self, fields: dict[str, str]) -> bytes:
+        return await self._cni.answer(fields) if self._cni else protocol.pass_through(fields)
+
+    async def _answer_status(self, _: dict[str, str]) -> bytes:
+        return msgspec.json.encode(self._overview.status()) + b"\n"
+
+    async def _lead(self) -> None:
+        assert self.plan.balancer and isinstance(self.source, ClusterSource)
+        self._leader = leader = Leader(self.plan, self.plan.balancer, self.source, self._options.lease_namespace)
+        try:
+            await leader.run()
+        finally:
+            self._leader = None
+
+    def _pass_to_leader(self) -> None:
+        if (balancer := self.plan.balancer) and balancer.touched:
+            if self._leader:
+                self._leader.stale |= balancer.touched
+                self._leader.wake.set()
+            balancer.touched = set()
+
+    def _report_missed_add(self, pod: Pod) -> None:
+        assert self._api
+        message = (
+            "the pod started without nodegate's CNI plugin, so its first packets were not held; run nodegate doctor"
+        )
+        self._start(events.record(self._api, pod.node, kinds.POD, pod.key, pod.uid, "StartedUnchained", message))
+
+
+async def run(settings: Settings, options: Options) -> None:
+    loop, main = asyncio.get_running_loop(), asyncio.current_task()
+    assert main
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, main.cancel)
+    crashes: list[BaseException] = []
+
+    def crashed(_: object, context: dict[str, Any]) -> None:
+        """A callback that failed half-way may have left the plan wrong. A new process starts from the truth."""
+        error = context.get("exception")
+        if error and "handle" in context and not isinstance(error, OSError | asyncio.CancelledError):
+            crashes.append(error)
+            main.cancel()
+        elif not main.cancelling():
+            log.warning("%s", context["message"], exc_info=error)
+
+    loop.set_exception_handler(crashed)
+    log.info("nodegate %s starts on node %s", __version__, settings.node)
+    gc.disable()
+    loop.call_later(60, gc.enable)
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            connection = contextlib.nullcontext() if options.manifests else Api(options.kubeconfig)
+            async with connection as api, asyncio.TaskGroup() as tasks:
+                await Agent(settings, options, api, tasks).run()
+    except ExceptionGroup as group:
+        raise next((each for each in group.exceptions if isinstance(each, Problem)), group.exceptions[0]) from None
+    if crashes:
+        raise crashes[0]

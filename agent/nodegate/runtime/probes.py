@@ -1,0 +1,44 @@
+"""/healthz, /readyz and /metrics, and the same signs of life for systemd."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+
+import prometheus_client
+from aiohttp import web
+
+from nodegate.model.errors import Problem
+
+
+async def serve(host: str, port: int, unready: Callable[[], str]) -> None:
+    async def answer(request: web.BaseRequest) -> web.Response:
+        if request.path == "/metrics":
+            return web.Response(
+                body=prometheus_client.generate_latest(), headers={"Content-Type": "text/plain; version=0.0.4"}
+            )
+        if request.path == "/readyz" and (reason := unready()):
+            return web.Response(status=503, text=f"{reason}\n")
+        return web.Response(text="ok\n") if request.path in ("/healthz", "/readyz") else web.Response(status=404)
+
+    try:
+        await asyncio.get_running_loop().create_server(web.Server(answer, access_log=None), host or None, port)
+    except OSError as error:
+        raise Problem(f"cannot listen on {host}:{port}: {error.strerror}; choose another --http-address") from error
+
+
+async def notify_systemd(enforcing: asyncio.Event) -> None:
+    if not (address := os.environ.pop("NOTIFY_SOCKET", "")):
+        return
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+
+        def send(message: bytes) -> None:
+            with contextlib.suppress(OSError):
+                link.sendto(message, "\0" + address[1:] if address[0] == "@" else address)
+
+        await enforcing.wait()
+        send(b"READY=1")
+        while seconds := int(os.environ.get("WATCHDOG_USEC", "0")) / 3e6:
+            send(b"WATCHDOG=1")
+            await asyncio.sleep(seconds)

@@ -1,0 +1,14 @@
+"""python -m nodegate.sandbox COMMAND..."""
+
+import sys
+
+from nodegate.model.errors import Problem
+from nodegate_dataplane.errors import KernelError
+
+from . import isolation
+
+try:
+    isolation.check_prerequisites()
+except (Problem, KernelError) as error:
+    sys.exit(f"nodegate: {error}")
+isolation.run_isolated(sys.argv[1:])

@@ -1,0 +1,55 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodegate
+  namespace: kube-system
+  labels: {app.kubernetes.io/name: nodegate}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: nodegate}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: nodegate}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9780"}
+    spec:
+      serviceAccountName: nodegate
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations: [{operator: Exists}]
+      terminationGracePeriodSeconds: 5
+      containers:
+        - name: agent
+          image: localhost/nodegate:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [agent]
+          env:
+            - name: NODEGATE_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: NODEGATE_HTTP_ADDRESS, value: ":9780"}
+          ports: [{name: metrics, containerPort: 9780}]
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 9780, path: /readyz}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: 9780, path: /healthz}
+            periodSeconds: 15
+            timeoutSeconds: 10
+            failureThreshold: 4
+          resources:
+            requests: {cpu: 50m, memory: 96Mi}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile: {type: RuntimeDefault}
+            # NET_RAW is for ARP, neighbour discovery and iptables-legacy.
+            capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
+          volumeMounts:
+            - {name: run, mountPath: /run/nodegate}
+            - {name: cni-cache, mountPath: /var/lib/cni, readOnly: true}
+      volumes:
+        - {name: run, hostPath: {path: /run/nodegate, type: DirectoryOrCreate}}
+        - {name: cni-cache, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
