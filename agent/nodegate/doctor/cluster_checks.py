@@ -33,7 +33,9 @@ async def permissions(api: Api, facts: Facts) -> Finding:
         return "" if msgspec.json.decode(answer)["status"]["allowed"] else f"{verb} {path}"
 
     missing = ", ".join(filter(None, [await lacks(*each) for each in _NEEDED]))
-    return verdict("RBAC", missing and f"the agent may not {missing}", "apply deploy/rbac with kubectl apply -k", "complete")
+    return verdict(
+        "RBAC", missing and f"the agent may not {missing}", "apply deploy/rbac with kubectl apply -k", "complete"
+    )
 
 
 async def peers(facts: Facts) -> Finding:

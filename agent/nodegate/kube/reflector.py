@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
 
 import msgspec
 
@@ -46,10 +45,9 @@ class Reflector:
         self.last_heard = time.monotonic()
         self.problem = ""
         self.versions: dict[str, int] = {}
-        self.on_event: Callable[[], None] = lambda: None
         self._api, self._sink, self._namespace, self._selectors = api, sink, namespace, selectors
         self._decode = msgspec.json.Decoder(kind.wire).decode
-        self._version = 0
+        self.version = 0
         # A key, a namespace or everything that was read ahead of the watch: older news of it is ignored.
         self._floors: dict[str, int] = {}
 
@@ -60,7 +58,7 @@ class Reflector:
             try:
                 if not listed:
                     self._floors.clear()
-                    self._version, listed = await self.read(self._namespace), True
+                    self.version, listed = await self.read(self._namespace), True
                     self.synced.set()
                 await self._watch()
                 retry_after = 0.0
@@ -86,7 +84,7 @@ class Reflector:
             except msgspec.DecodeError as error:
                 raise ApiError(0, f"the list of {self.kind.plural} is not JSON: {error}") from error
             version = int(page.metadata.resource_version)
-            if scope and version <= self._version and self.watching:
+            if scope and version <= self.version and self.watching:
                 return version
             seen.update(self._take(each, version) for each in page.items or ())
             if not page.metadata.continue_token:
@@ -104,7 +102,7 @@ class Reflector:
     def offer(self, body: bytes) -> None:
         """Take the answer to our own write, without waiting for the watch."""
         metadata = msgspec.json.decode(body, type=wire.Object).metadata
-        if (version := int(metadata.resource_version)) > self._version:
+        if (version := int(metadata.resource_version)) > self.version:
             self._take(body, version)
             self._floors[metadata.key] = max(version, self._floors.get(metadata.key, 0))
 
@@ -112,7 +110,7 @@ class Reflector:
         query = {
             "watch": "1",
             "allowWatchBookmarks": "true",
-            "resourceVersion": str(self._version),
+            "resourceVersion": str(self.version),
             "timeoutSeconds": str(random.randrange(900, 1800)),
         }
         path = self.kind.path(self._namespace)
@@ -122,11 +120,10 @@ class Reflector:
             self.watching, self.problem, rest = True, "", b""
             async for chunk in response.content.iter_any():
                 self.last_heard = time.monotonic()
-                self.on_event()
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
                     self._event(line)
-                self._floors = {key: each for key, each in self._floors.items() if each > self._version}
+                self._floors = {key: each for key, each in self._floors.items() if each > self.version}
                 await asyncio.sleep(0)  # A long burst must not keep a CNI request waiting.
 
     def _event(self, line: bytes) -> None:
@@ -142,9 +139,9 @@ class Reflector:
             self._take(event.object, None)
             return
         metadata = msgspec.json.decode(event.object, type=wire.Object).metadata
-        self._version = int(metadata.resource_version)
+        self.version = int(metadata.resource_version)
         if event.type == "DELETED":
-            self._remove(metadata.key, self._version)
+            self._remove(metadata.key, self.version)
 
     def _is_outdated(self, key: str, as_of: int) -> bool:
         floors = self._floors
@@ -158,7 +155,7 @@ class Reflector:
             metadata, problem = msgspec.json.decode(raw, type=wire.Object).metadata, error
         key, version = metadata.key, int(metadata.resource_version)
         if as_of is None:
-            as_of = self._version = version
+            as_of = self.version = version
         if self.versions.get(key) != version and not self._is_outdated(key, as_of):
             try:
                 found = self._unreadable(key, problem) if problem else self.kind.read(source)

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from nodegate import __version__
+from nodegate.kube.reflector import Reflector
 from nodegate.kube.source import ClusterSource
 from nodegate.lb import lanes
 from nodegate.lb.planner import Balancer
@@ -36,6 +37,7 @@ class Overview:
             "problems": list(dict.fromkeys(filter(None, (agent.unready, agent.source.problem, *self._left_out())))),
             "leader": agent.election.leader if agent.election else None,
             "enforcesPolicy": settings.policy and agent.applier.enforcing.is_set() and not agent.applier.problem,
+            "resourceVersions": {each.kind.plural: each.version for each in self._reflectors()},
             "audit": settings.audit,
             "skippedPeers": sorted(agent.handshake.peers.skipped) if agent.handshake else [],
             "fastPath": {"state": state, **(fast.programs.carried()._asdict() if fast.programs else {})},
@@ -44,6 +46,10 @@ class Overview:
             "services": list(self._services()),
             "pods": self._pods(),
         }
+
+    def _reflectors(self) -> Iterable[Reflector]:
+        source = self._agent.source
+        return source.reflectors.values() if isinstance(source, ClusterSource) else ()
 
     def _left_out(self) -> Iterator[str]:
         return (f"nftables refuses: {each}" for each in self._agent.applier.writer.left_out)
@@ -140,8 +146,7 @@ class Overview:
         packets, flows = programs.carried() if programs else (0, 0)
         yield CounterMetricFamily("nodegate_fast_path_packets", "Packets that the fast path carried.", packets)
         yield CounterMetricFamily("nodegate_fast_path_flows", "Flows that it learned, each way.", flows)
-        reflectors = agent.source.reflectors.values() if isinstance(agent.source, ClusterSource) else ()
-        ages = {each.kind.plural: time.monotonic() - each.last_heard for each in reflectors}
+        ages = {each.kind.plural: time.monotonic() - each.last_heard for each in self._reflectors()}
         labelled: tuple[tuple[Any, str, str, str, Any], ...] = (
             (GaugeMetricFamily, "watch_age_seconds", "Time since the API server last spoke.", "resource", ages),
             (CounterMetricFamily, "drops", "Packets denied, or in audit mode let through.", "cause", self._drops()),

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 from typing import Any
 
@@ -74,4 +75,7 @@ class AgentProcess:
         return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"nodegate_{name}"))
 
     def status(self) -> Any:
-        return json.loads(self.node.run(installed("nodegate"), "status", "--run-dir", self.node.run_dir, "-o", "json"))
+        with socket.socket(socket.AF_UNIX) as link:
+            link.connect(str(self.node.run_dir / SOCKET_NAME))
+            link.sendall(b'{"ask": "status"}\n')
+            return json.loads(link.makefile().readline())

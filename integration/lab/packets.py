@@ -1,0 +1,103 @@
+"""Packets that no ordinary socket would send, and streams that notice when they are cut."""
+
+import contextlib
+import re
+import socket
+import threading
+import time
+
+from scapy.layers.inet import IP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import Ether
+
+from nodegate.sandbox import traffic
+
+
+def ip(source, target, **fields):
+    return (IPv6 if ":" in target else IP)(src=source, dst=target, **fields)
+
+
+def mac_of(place, link="eth0"):
+    return place.run("ip", "-br", "link", "show", link).split()[2]
+
+
+def send_frame(place, frame):
+    with place.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
+        link.sendto(bytes(frame), ("eth0", 0))
+
+
+def send(place, packet):
+    """Route a whole IP packet, whatever its source says."""
+    family = socket.AF_INET6 if packet.version == 6 else socket.AF_INET
+    with place.socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW) as link:
+        link.sendto(bytes(packet), (packet.dst, 0))
+
+
+class Capture(contextlib.AbstractContextManager):
+    """What arrives at a place's eth0."""
+
+    def __init__(self, place):
+        self._socket = place.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        self._socket.setsockopt(socket.SOL_SOCKET, 33, 8 << 20)  # SO_RCVBUFFORCE
+        self._socket.bind(("eth0", 3))
+        self._socket.setblocking(False)
+        self._frames = []
+
+    def __exit__(self, *_):
+        self._socket.close()
+
+    def holding(self, payload=b""):
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                frame, source = self._socket.recvfrom(1 << 17)
+                if source[2] != socket.PACKET_OUTGOING:
+                    self._frames.append(frame)
+        return [Ether(each) for each in self._frames if payload in each]
+
+
+def echoes(link, seconds=10):
+    """Whether an open connection, or a UDP flow, still works."""
+    link.settimeout(seconds)
+    try:
+        link.send(b"ping")
+        return link.recv(4096).endswith(b"ping")
+    except OSError:
+        return False
+
+
+def open_stream(place, address, port=8080, protocol="tcp"):
+    link = traffic.connect(place, address, port, protocol, 10)
+    assert traffic.greeting(link)
+    return link
+
+
+class Repeating(contextlib.AbstractContextManager):
+    """Does something again and again in the background, and keeps each result."""
+
+    def __init__(self, action, pause=0.005):
+        self.results = []
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(action, pause), daemon=True)
+        self._thread.start()
+
+    def _run(self, action, pause):
+        while not self._stopping.is_set():
+            try:
+                self.results.append(action())
+            except Exception as error:
+                self.results.append(error)
+            time.sleep(pause)
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self._thread.join()
+
+
+def rules(node):
+    """Our tables, without what changes by itself: counters, the epoch, and the order of things."""
+    text = "".join(node.attempt("nft", "-s", "list", "table", each, "nodegate").stdout for each in ("inet", "bridge"))
+    text = re.sub(r"(0x000007ff ==|ct mark & 0xfffff\w+ \|) 0x\w+|0xfffff[89a-f]\w\w \| 0x\w+", "EPOCH", text)
+    blocks = re.findall(r"^\t((?:set|map|chain) \S+) \{\n(.*?)^\t\}$", text, re.DOTALL | re.MULTILINE)
+    return sorted(
+        (name, body if name.startswith("chain") else sorted(re.split(r"\s*[,\n{}]\s*", body))) for name, body in blocks
+    )
