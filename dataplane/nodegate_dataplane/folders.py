@@ -15,20 +15,16 @@ class FolderWatch:
         self._folders: dict[int, Path] = {}
         self._open: set[Path] = set()
         self._changed: set[Path] = set()
-        self._arrived = asyncio.Event()
+        self.arrived = asyncio.Event()
         asyncio.get_running_loop().add_reader(self._inotify.fileno(), self._read)
 
     def add(self, folder: Path) -> None:
         self._folders[self._inotify.add_watch(folder, _FINISHED | flags.CREATE | flags.MODIFY)] = folder
 
-    async def changed(self, timeout: float | None = None) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._arrived.wait(), timeout)
-
     def take(self) -> set[Path]:
         """Return what has changed. Where events were lost, that includes a folder."""
         self._read()
-        self._arrived.clear()
+        self.arrived.clear()
         changed, self._changed = self._changed, set()
         return changed
 
@@ -48,7 +44,7 @@ class FolderWatch:
             elif not (event.mask & flags.CREATE and _is_new_file(path)):
                 self._open.discard(path)
                 self._changed.add(path)
-                self._arrived.set()
+                self.arrived.set()
 
 
 def _is_new_file(path: Path) -> bool:

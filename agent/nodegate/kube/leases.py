@@ -10,9 +10,9 @@ from typing import Any
 from nodegate.model import kinds, names
 from nodegate.model.kernel_names import digest
 from nodegate.model.objects import Lease, Node, Object
+from nodegate.waiting import Backoff, woken
 
 from .api import MERGE, Api, ApiError
-from .backoff import Backoff
 from .events import timestamp
 from .reflector import Reflector
 
@@ -37,17 +37,17 @@ class NodeLease:
 
     def __init__(self, api: Api, namespace: str, node: str) -> None:
         self._api, self._namespace, self._node = api, namespace, node
-        self._changed = asyncio.Event()
+        self._changed, self._is_outdated = asyncio.Event(), True
 
     def report_changed(self) -> None:
+        self._is_outdated = True
         self._changed.set()
 
     async def run(self, report: Callable[[], str], owner: Callable[[], Node | None]) -> None:
         backoff, written, name, problem = Backoff(0.5), None, node_lease_name(self._node), ""
         while True:
-            changed = self._changed.is_set() or written is None
-            self._changed.clear()
-            text = report() if changed else written
+            text = report() if self._is_outdated or written is None else written
+            self._is_outdated = False
             metadata: dict[str, Any] = {"name": name, "labels": {NODE_LABEL: "node"}}
             if text != written:
                 metadata["annotations"] = {names.REPORT: text}
@@ -64,8 +64,7 @@ class NodeLease:
             written, problem = text, ""
             backoff.reset()
             await asyncio.sleep(0.2)  # A burst of Services makes few reports.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _NODE_RENEWAL)
+            await woken(self._changed, _NODE_RENEWAL)
 
     async def _write(self, name: str, body: dict[str, Any]) -> None:
         try:
@@ -105,9 +104,7 @@ class Election:
 
     async def _until_vacant(self) -> None:
         while self.leader not in ("", self._node) and (left := self._expires - time.monotonic()) > 0:
-            self._changed.clear()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), left)
+            await woken(self._changed, left)
 
     async def _keep(self) -> None:
         with contextlib.suppress(TimeoutError):

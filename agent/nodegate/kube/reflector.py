@@ -9,9 +9,9 @@ import msgspec
 
 from nodegate.model import kinds, wire
 from nodegate.model.objects import Object, Policy, Selector
+from nodegate.waiting import Backoff
 
 from .api import Api, ApiError, Status
-from .backoff import Backoff
 
 log = logging.getLogger(__name__)
 

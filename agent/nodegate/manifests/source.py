@@ -12,6 +12,7 @@ from nodegate.model import kinds
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Node, Object, Pod, Slice
 from nodegate.plan.node import NodePlan
+from nodegate.waiting import woken
 from nodegate_dataplane.folders import FolderWatch
 
 from .documents import Entry, read_file
@@ -51,7 +52,7 @@ class FolderSource:
         self._publish([(kinds.NODE, self._plan.settings.node)])
         self._loaded.set()
         while True:
-            await self._watch.changed(timeout=1 if self._root in self._problems else None)
+            await woken(self._watch.arrived, 1 if self._root in self._problems else None)
             await self._take_changes()
 
     async def refresh(self, namespace: str, pod: str) -> None:

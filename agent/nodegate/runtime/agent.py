@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import signal
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import prometheus_client
@@ -55,7 +56,7 @@ class Agent:
         self.applier = applier = Applier(plan)
         self.source = self._open_source()
         self._follower, sweeper = HostFollower(applier), Sweeper(applier)
-        self._reporter = Reporter(applier, store, api, options.lease_namespace)
+        self.reporter = Reporter(applier, store, api, options.lease_namespace)
         self._chainer = Chainer(applier, options, api)
         self.fast_path = FastPath(applier, self._follower, sweeper)
         self.announcer = Announcer(applier, plan.balancer, self._follower) if plan.balancer else None
@@ -100,7 +101,7 @@ class Agent:
         await probes.serve(options.http_host, options.http_port, lambda: self.unready)
         control = Control(options.run_dir, {"cni": self._answer_plugin, "status": self._answer_status}, self._drops)
         self._start(control.run(), self.source.run(), probes.notify_systemd(applier.enforcing))
-        await asyncio.gather(self._reporter.restore(), self.source.synced())
+        await asyncio.gather(self.reporter.restore(), self.source.synced())
         if self._sandboxes:
             self._sandboxes.review()
         applier.start()
@@ -108,7 +109,7 @@ class Agent:
         # What has been read so far is long-lived, and the collector need not walk it again and again.
         gc.freeze()
         gc.enable()
-        self._start(self._reporter.run(), self._chainer.run(), self._chainer.remove_taint(), self.fast_path.run())
+        self._start(self.reporter.run(), self._chainer.run(), self._chainer.remove_taint(), self.fast_path.run())
         if self.announcer:
             self._start(self.announcer.run())
         if self.election:
@@ -117,10 +118,6 @@ class Agent:
             self._start(self.handshake.run(), PeerServer(applier, lambda: self.source.is_current).run())
         if self._api:
             self._start(Checkups(applier, options, self._api).run())
-        try:
-            await asyncio.Future()
-        finally:
-            self._reporter.save.now()
 
     def _start(self, *work: Coroutine[Any, Any, None]) -> None:
         for each in work:
@@ -155,32 +152,38 @@ class Agent:
         self._start(events.record(self._api, pod.node, kinds.POD, pod.key, pod.uid, "StartedUnchained", message))
 
 
+def _leave(code: int) -> NoReturn:
+    """The agent must survive being killed at any moment, so it has no need of an orderly end."""
+    logging.shutdown()
+    os._exit(code)
+
+
+def _crashed(_: object, context: dict[str, Any]) -> None:
+    error = context.get("exception")
+    log.error("%s", context["message"], exc_info=error)
+    # A callback that failed half-way may have left the plan wrong. A new process starts from the truth.
+    if "handle" in context and not isinstance(error, OSError | asyncio.CancelledError):
+        _leave(1)
+
+
 async def run(settings: Settings, options: Options) -> None:
-    loop, main = asyncio.get_running_loop(), asyncio.current_task()
-    assert main
+    loop, agent = asyncio.get_running_loop(), None
+
+    def stop() -> None:
+        if agent:
+            agent.reporter.save.now()
+        _leave(0)
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, main.cancel)
-    crashes: list[BaseException] = []
-
-    def crashed(_: object, context: dict[str, Any]) -> None:
-        """A callback that failed half-way may have left the plan wrong. A new process starts from the truth."""
-        error = context.get("exception")
-        if error and "handle" in context and not isinstance(error, OSError | asyncio.CancelledError):
-            crashes.append(error)
-            main.cancel()
-        elif not main.cancelling():
-            log.warning("%s", context["message"], exc_info=error)
-
-    loop.set_exception_handler(crashed)
+        loop.add_signal_handler(number, stop)
+    loop.set_exception_handler(_crashed)
     log.info("nodegate %s starts on node %s", __version__, settings.node)
     gc.disable()
     loop.call_later(60, gc.enable)
+    connection = contextlib.nullcontext() if options.manifests else Api(options.kubeconfig)
     try:
-        with contextlib.suppress(asyncio.CancelledError):
-            connection = contextlib.nullcontext() if options.manifests else Api(options.kubeconfig)
-            async with connection as api, asyncio.TaskGroup() as tasks:
-                await Agent(settings, options, api, tasks).run()
+        async with connection as api, asyncio.TaskGroup() as tasks:
+            agent = Agent(settings, options, api, tasks)
+            await agent.run()
     except ExceptionGroup as group:
         raise next((each for each in group.exceptions if isinstance(each, Problem)), group.exceptions[0]) from None
-    if crashes:
-        raise crashes[0]

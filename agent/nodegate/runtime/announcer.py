@@ -6,12 +6,12 @@ import logging
 from nodegate.lb import failover
 from nodegate.lb.failover import Step, Watcher
 from nodegate.lb.planner import Balancer
+from nodegate.waiting import woken
 from nodegate_dataplane import links
 from nodegate_dataplane.neighbours import Segment
 
 from .applier import Applier
 from .host import HostFollower
-from .tasks import woken
 
 log = logging.getLogger(__name__)
 

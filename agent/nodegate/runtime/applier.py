@@ -9,13 +9,13 @@ from typing import Any
 from nodegate.model import kinds
 from nodegate.model.objects import Object
 from nodegate.plan.node import NodePlan
+from nodegate.waiting import Soon
 from nodegate_dataplane import conntrack, epoch
 from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.notifications import TableWatch
 from nodegate_dataplane.writer import Commit, Writer
 
 from . import metrics
-from .tasks import Soon
 
 log = logging.getLogger(__name__)
 

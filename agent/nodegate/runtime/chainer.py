@@ -9,11 +9,11 @@ from nodegate.cni import bundle, chaining
 from nodegate.kube import writes
 from nodegate.kube.api import Api, ApiError
 from nodegate.model import kinds, names
+from nodegate.waiting import woken
 from nodegate_dataplane.folders import FolderWatch
 
 from .applier import Applier
 from .options import Options
-from .tasks import woken
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Chainer:
                 if str(error) != self.problem:
                     log.warning("the plugin is not chained: %s", error)
                 self.problem = str(error)
-            await watch.changed(timeout=2 if self.problem else None)
+            await woken(watch.arrived, 2 if self.problem else None)
 
     def _chain(self, folder: Path) -> None:
         changed = chaining.chain(folder, str(self._run_dir))

@@ -13,10 +13,10 @@ from nodegate.kube import events
 from nodegate.kube.api import Api
 from nodegate.model import kinds
 from nodegate.model.objects import Node, Object
+from nodegate.waiting import woken
 
 from .applier import Applier
 from .options import Options
-from .tasks import woken
 
 log = logging.getLogger(__name__)
 

@@ -163,12 +163,13 @@ class CniService:
             )
 
         try:
-            if not self._applier.enforcing.is_set():
-                await asyncio.wait_for(self._applier.enforcing.wait(), _SYNC_WAIT)
+            async with asyncio.timeout(_SYNC_WAIT):
+                await self._applier.enforcing.wait()
             if by_name or not (find() and request.pod_uid and self._source.is_current):
                 await self._source.refresh(namespace, name)
             if not find():
-                await asyncio.wait_for(self._applier.until_committed(lambda: bool(find())), _MIRROR_WAIT)
+                async with asyncio.timeout(_MIRROR_WAIT):
+                    await self._applier.until_committed(lambda: bool(find()))
         except Problem as error:
             raise CniError(plugin.TRY_LATER, f"cannot read pod {key} and its policies: {error}") from error
         except TimeoutError:

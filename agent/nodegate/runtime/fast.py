@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from nodegate.waiting import woken
 from nodegate_bpf import loader
 from nodegate_dataplane import tc
 from nodegate_dataplane.errors import KernelError
@@ -11,7 +12,6 @@ from nodegate_dataplane.links import Link
 from .applier import Applier
 from .host import HostFollower
 from .sweeper import Sweeper
-from .tasks import woken
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ from nodegate.kube.leases import node_lease_name
 from nodegate.model import kinds
 from nodegate.model.directory import Holder
 from nodegate.model.objects import Attachment, Object, Pod
+from nodegate.waiting import Soon, woken
 
 from . import metrics
 from .applier import Applier
@@ -23,7 +24,6 @@ from .peers import Peers
 from .publisher import Publisher
 from .sandboxes import Sandboxes
 from .store import Store
-from .tasks import Soon, woken
 
 log = logging.getLogger(__name__)
 

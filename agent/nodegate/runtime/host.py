@@ -7,12 +7,12 @@ from collections.abc import Callable
 from nodegate.lb.lanes import NEVER_ANSWERED
 from nodegate.model import nets
 from nodegate.model.objects import Port
+from nodegate.waiting import Soon
 from nodegate_dataplane import links
 from nodegate_dataplane.links import Link
 from nodegate_dataplane.listeners import listeners
 
 from .applier import Applier
-from .tasks import Soon
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from nodegate.kube import events, writes
 from nodegate.kube.api import ApiError
-from nodegate.kube.backoff import Backoff
 from nodegate.kube.leases import NODE_LABEL
 from nodegate.kube.reflector import Reflector
 from nodegate.kube.source import ClusterSource
@@ -18,10 +17,10 @@ from nodegate.lb.status import SERVING, Status, StatusPlanner
 from nodegate.model import kinds
 from nodegate.model.objects import Service
 from nodegate.plan.node import NodePlan
+from nodegate.waiting import Backoff, woken
 
 from . import metrics
 from .roster import Roster
-from .tasks import woken
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Annotated
 import msgspec
 
 from nodegate.model import kinds, names
+from nodegate.waiting import woken
 
 from .applier import Applier
-from .tasks import woken
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import contextlib
 
 import msgspec
 
-from nodegate.kube.backoff import Backoff
 from nodegate.model import names, nets
 from nodegate.model.cluster import Cluster
+from nodegate.waiting import Backoff
 
 from .peer_server import YES, Question
 

@@ -5,9 +5,9 @@ import logging
 
 from nodegate.kube import writes
 from nodegate.kube.api import Api, ApiError
-from nodegate.kube.backoff import Backoff
 from nodegate.model.directory import Directory
 from nodegate.model.objects import Attachment
+from nodegate.waiting import Backoff
 
 log = logging.getLogger(__name__)
 

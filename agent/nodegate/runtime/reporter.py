@@ -5,14 +5,13 @@ import logging
 import msgspec
 
 from nodegate.kube.api import Api, ApiError
-from nodegate.kube.backoff import Backoff
 from nodegate.kube.leases import NodeLease, node_lease_name
 from nodegate.lb import report
 from nodegate.model import kinds, read_core, wire
+from nodegate.waiting import Backoff, Soon
 
 from .applier import Applier
 from .store import Store
-from .tasks import Soon
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from nodegate.cni import protocol
 from nodegate.cni.protocol import CniError, Request
 from nodegate.model import kinds
 from nodegate.model.objects import Attachment, Object, Pod
+from nodegate.waiting import Soon
 
 from . import metrics
 from .applier import Applier
 from .host import HostFollower
 from .store import Store, pod_record
-from .tasks import Soon
 
 log = logging.getLogger(__name__)
 

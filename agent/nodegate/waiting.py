@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections.abc import Callable
 
 
@@ -26,5 +27,20 @@ class Soon:
 async def woken(event: asyncio.Event, timeout: float | None = None) -> None:
     """Wait for an event, or for the time to pass, and clear the event."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), timeout)
+        async with asyncio.timeout(timeout):  # Python 3.11's wait_for can swallow a cancellation.
+            await event.wait()
     event.clear()
+
+
+class Backoff:
+    """Waits that grow, with jitter, so that many agents do not return at once."""
+
+    def __init__(self, first: float = 0.1, longest: float = 5) -> None:
+        self._first, self._longest, self._next = first, longest, first
+
+    def reset(self) -> None:
+        self._next = self._first
+
+    async def wait(self, at_least: float = 0) -> None:
+        await asyncio.sleep(max(at_least, self._next * random.uniform(0.7, 1)))
+        self._next = min(self._next * 2, self._longest)

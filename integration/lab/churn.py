@@ -1,0 +1,58 @@
+"""Endless random changes to pods, policies and Services, beside traffic whose verdict never changes."""
+
+import contextlib
+import itertools
+import random
+
+from nodegate.sandbox.traffic import connect
+from tests import objects, random_policies
+
+from . import packets
+from .cluster import eventually
+
+
+class Churn:
+    def __init__(self, lab):
+        self._lab, self._rng, self._numbers = lab, random.Random(5), itertools.count()
+        self._namespace, self._pods = lab.add_namespace(), []
+        self._services = {}
+
+    def step(self):
+        lab, rng, namespace = self._lab, self._rng, self._namespace
+        if len(self._pods) > 5:
+            lab.remove(self._pods.pop(rng.randrange(5)))
+        key = f"{namespace}/pod-{next(self._numbers)}"
+        self._pods.append(lab.pod(key, rng.choice(lab.nodes), random_policies.labels(rng), (), last_host=40))
+        lab.api.put(random_policies.policy(rng, f"{namespace}/p{rng.randrange(4)}"))
+        port = 7000 + rng.randrange(6)
+        if service := self._services.pop(port, None):
+            lab.api.delete(service)
+        else:
+            service = self._services[port] = lab.api.create(
+                objects.service(f"{namespace}/s{port}", port, f"{port}/UDP")
+            )
+            lab.api.put(
+                objects.endpoint_slice(service, 4, [(each.addresses[4], each.node.name) for each in self._pods])
+            )
+
+
+@contextlib.contextmanager
+def verdicts_hold(lab):
+    """Throughout the block, allowed streams stay whole and no denied packet arrives."""
+    lab.policy("db", {"app": "db"}, ingress=[{"from": [objects.pods(app="good")]}])
+    db, good, bad, web = lab.pod("db"), lab.pod("good", lab.n2), lab.pod("bad"), lab.pod("web")
+    lab.service("web", 80, backends=[web])
+    with contextlib.ExitStack() as stack:
+        streams = (packets.open_stream(good, db.addresses[6]), packets.open_stream(lab.client, lab.n1.addresses[4], 80))
+        denied = stack.enter_context(connect(bad, db.addresses[4], 8080, "udp"))
+        for each in streams:
+            stack.enter_context(each)
+        echoing = stack.enter_context(
+            packets.Repeating(lambda: all(packets.echoes(each, 30) for each in streams), 0.02)
+        )
+        sending = stack.enter_context(packets.Repeating(lambda: denied.send(b"leak")))
+        yield db, good, bad
+        count = len(echoing.results)
+        eventually(lambda: len(echoing.results) > count)
+    assert set(echoing.results) == {True} and set(sending.results) == {4}
+    assert not [each for each in lab.servers.heard if each[2] == b"leak"]

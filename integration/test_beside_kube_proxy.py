@@ -1,0 +1,58 @@
+"""The traffic tests again, with real kube-proxy on both nodes; and policy on the paths that kube-proxy makes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nodegate.sandbox.isolation import plugin_folder
+from nodegate.sandbox.traffic import connect
+from tests.objects import block, pods
+
+from .lab.cluster import Lab, answerer, blocked, eventually, reaches
+from .test_lb_traffic import *  # noqa: F403
+
+del test_backends_get_even_shares  # noqa: F821
+
+
+@pytest.fixture(scope="module", params=["iptables", "nftables"])
+def shared_lab(request):
+    lab = Lab()
+    for node in lab.nodes:
+        lab.start_kube_proxy(node, request.param, "--iptables-min-sync-period=50ms", "--nodeport-addresses=primary")
+    for node in lab.nodes:
+        eventually(lambda node=node: "10.43.0.1" in node.run("nft", "list", "ruleset"), seconds=90)
+    yield lab
+    lab.close()
+
+
+def test_policy_sees_through_cluster_ips_node_ports_and_host_ports(lab):
+    db, good, bad = lab.pod("db"), lab.pod("good"), lab.pod("bad")
+    service = lab.service("db", 80, backends=[db], type="NodePort", externalTrafficPolicy="Local")
+    mapping = {"portMappings": [{"hostPort": 8099, "containerPort": 8080, "protocol": "tcp"}]}
+    portmap = {"type": "portmap", "runtimeConfig": mapping}
+    assert db.call(plugin_folder() / "portmap", "ADD", portmap).returncode == 0
+    lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(app="good"), block(f"{lab.client.addresses[4]}/32")]}])
+    node_port = service["spec"]["ports"][0]["nodePort"]
+    for address, port, allowed, denied in (
+        *((each, 80, good, bad) for each in service["spec"]["clusterIPs"]),
+        (lab.n1.addresses[4], node_port, lab.client, lab.stranger),
+        (lab.n1.addresses[4], 8099, lab.client, lab.stranger),
+    ):
+        eventually(lambda target=(allowed, address, port): answerer(*target), "db")
+        assert blocked(denied, address, port)
+    db.call(plugin_folder() / "portmap", "DEL", portmap)
+
+
+def test_two_dns_queries_at_once_from_one_socket_are_both_answered(lab):
+    client = lab.pod("client")
+    address = lab.service("dns", "53/UDP", backends=[lab.pod("dns", lab.n2)], type="ClusterIP")["spec"]["clusterIP"]
+    lab.policy(
+        "dns", {"app": "client"}, egress=[{"to": [pods(app="dns")], "ports": [{"port": 8080, "protocol": "UDP"}]}]
+    )
+    eventually(lambda: answerer(client, address, 53, "udp"), "dns")
+    assert reaches(client, address, 53, "udp")
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(20):
+            with connect(client, address, 53, "udp", 10) as link:
+                list(pool.map(link.send, (b"A", b"AAAA")))
+                assert {link.recv(99).partition(b"\n")[2] for _ in range(2)} == {b"A", b"AAAA"}

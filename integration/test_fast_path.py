@@ -1,0 +1,152 @@
+"""The traffic tests of both jobs again with the fast path on, and what is particular to it."""
+
+import os
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from scapy.layers.inet import TCP, UDP
+
+from nodegate.sandbox.traffic import connect
+
+from .lab import packets
+from .lab.apiserver import KUBERNETES
+from .lab.cluster import blocked, eventually
+from .test_lb_traffic import *  # noqa: F403
+from .test_policy_traffic import *  # noqa: F403
+
+LAB = {"flags": ("--fast-path", "on")}
+
+
+def carried(node):
+    return node.agent.metric("fast_path_packets_total")
+
+
+def until_fast(node, link):
+    def is_fast():
+        before = carried(node)
+        assert all(packets.echoes(link) for _ in range(50))
+        return carried(node) - before >= 70  # One direction alone would make about 50.
+
+    eventually(is_fast)
+
+
+@pytest.mark.parametrize("policy", ["Local", "Cluster"])
+def test_balanced_flows_are_carried_with_right_checksums(lab, policy):
+    pod = lab.pod("web")
+    lab.service("web", 80, "80/UDP", backends=[pod], externalTrafficPolicy=policy)
+    for place in (pod, lab.client):
+        place.run("ethtool", "-K", "eth0", "tx", "off")
+    for address in lab.n1.addresses.values():
+        for protocol, layer in (("tcp", TCP), ("udp", UDP)):
+            with (
+                packets.open_stream(lab.client, address, 80, protocol) as link,
+                packets.Capture(pod) as there,
+                packets.Capture(lab.client) as back,
+            ):
+                until_fast(lab.n1, link)
+                for frame in there.holding(b"ping")[-10:] + back.holding(b"ping")[-10:]:
+                    again = frame.copy()
+                    del again[layer].chksum
+                    if again.payload.version == 4:
+                        del again.payload.chksum
+                    assert bytes(again) == bytes(frame)
+                    assert (frame.payload.ttl if frame.payload.version == 4 else frame.payload.hlim) == 63
+    lab.client.run("ethtool", "-K", "eth0", "tx", "on")
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_bulk_transfer_with_gso_arrives_whole(lab, version):
+    pod, data = lab.pod("web", serves=()), os.urandom(30 << 20)
+    lab.service("web", 80, backends=[pod])
+    eventually(
+        lambda: "nodegate" in lab.n1.run("tc", "filter", "show", "dev", pod.result["interfaces"][1]["name"], "egress")
+    )
+    before = carried(lab.n1)
+    with pod.socket(socket.AF_INET6, socket.SOCK_STREAM) as listener, ThreadPoolExecutor() as pool:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("::", 8080))
+        listener.listen()
+        with connect(lab.client, lab.n1.addresses[version], 80, seconds=60) as near, listener.accept()[0] as far:
+            received = pool.submit(far.makefile("rb").read, len(data))
+            near.sendall(data)
+            assert received.result() == data
+    assert carried(lab.n1) > before + 100
+
+
+def test_unusual_packets_take_the_normal_path(lab):
+    lab.service("web", "80/UDP", backends=[lab.pod("web")])
+    with packets.open_stream(lab.client, lab.n1.addresses[4], 80, "udp") as link:
+        until_fast(lab.n1, link)
+        link.send(big := os.urandom(4000))
+        assert link.recv(9000).endswith(big)
+        link.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"\1\1\1\0")
+        assert packets.echoes(link)
+        link.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"")
+        link.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 1)
+        assert not packets.echoes(link, 0.3)
+
+
+def test_a_long_fast_flow_outlives_conntracks_time_out_and_closes_cleanly(lab):
+    lab.service("web", 80, backends=[lab.pod("web")])
+    lab.start_kube_proxy(lab.n1, "iptables")
+    eventually(lambda: "INVALID" in lab.n1.run("iptables-save"), seconds=90)
+    lab.n1.sysctl("netfilter/nf_conntrack_tcp_timeout_established=6")
+    with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as link:
+        until_fast(lab.n1, link)
+        end, port = time.monotonic() + 8, link.getsockname()[1]
+        while time.monotonic() < end:
+            assert packets.echoes(link)
+            time.sleep(0.002)
+        link.shutdown(socket.SHUT_WR)
+        assert link.recv(1) == b""
+    eventually(lambda: "TIME_WAIT" in lab.n1.run("conntrack", "-L", "-p", "tcp", "--sport", port))
+    lab.n1.sysctl("netfilter/nf_conntrack_tcp_timeout_established=432000")
+    lab.processes[-1].kill()
+    lab.processes.pop().wait()
+    lab.n1.attempt(KUBERNETES / "kube-proxy", "--cleanup")
+
+
+def test_a_reused_address_does_not_inherit_a_fast_flow(lab):
+    db, old = lab.pod("db"), lab.pod("old")
+    lab.policy("others", {"app": "new"}, ingress=[])
+    with packets.open_stream(db, old.addresses[4], protocol="udp") as link:
+        until_fast(lab.n1, link)
+        lab.remove(old)
+        new = lab.pod("new", addresses=old.addresses.values())
+        assert not packets.echoes(link, 0.3)
+        assert blocked(db, new.addresses[4], protocol="udp")
+
+
+def test_shaped_pods_and_other_filters_are_left_alone(lab):
+    shaped, other = lab.pod("shaped", annotations={"kubernetes.io/egress-bandwidth": "1M"}), lab.declare("other").wire()
+    ports = [each.result["interfaces"][1]["name"] for each in (shaped, other)]
+    lab.n1.run("tc", "qdisc", "add", "dev", ports[1], "clsact")
+    lab.n1.run("tc", "filter", "add", "dev", ports[1], "ingress", "bpf", "bytecode", "1,6 0 0 0")
+    assert other.ours("ADD").returncode == 0
+    with packets.open_stream(lab.pod("a"), lab.pod("b").addresses[6]) as link:
+        until_fast(lab.n1, link)
+    shown = [lab.n1.run("tc", "filter", "show", "dev", each, "ingress") for each in ports]
+    assert "nodegate" not in "".join(shown) and "bytecode" in shown[1]
+
+
+def test_a_restart_and_turning_it_off_break_no_connection(lab):
+    lab.service("web", 80, backends=[lab.pod("web")])
+    with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as link:
+        until_fast(lab.n1, link)
+        with packets.Repeating(lambda: packets.echoes(link, 30)) as stream:
+            lab.restart_agents(nodes=[lab.n1])
+            eventually(lambda: carried(lab.n1) > 20)
+            lab.restart_agents("--fast-path", "off", nodes=[lab.n1])
+            eventually(lambda: "clsact" not in lab.n1.run("tc", "qdisc"))
+        assert set(stream.results) == {True} and packets.echoes(link)
+
+
+def test_where_it_cannot_load_nftables_serves(lab, monkeypatch):
+    monkeypatch.setenv("BCC_KERNEL_SOURCE", "/nowhere")
+    lab.restart_agents("--log-format", "text", nodes=[lab.n1])
+    monkeypatch.undo()
+    assert "nowhere" in lab.n1.agent.status()["fastPath"]["state"]
+    lab.service("web", 80, backends=[lab.pod("web")])
+    packets.open_stream(lab.client, lab.n1.addresses[4], 80).close()

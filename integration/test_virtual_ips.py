@@ -1,0 +1,149 @@
+"""Address pools on three nodes: allocation, layer-2 failover, and routes for a real BIRD."""
+
+import signal
+import time
+
+import pytest
+
+from .lab import packets
+from .lab.apiserver import ROOT
+from .lab.cluster import answerer, blocked, eventually, reaches
+
+POOLS = (
+    "lan=192.168.50.200-192.168.50.208,fd50::200/124",
+    "tiny=192.168.50.220/32",
+    "bgp=198.51.100.1/32,2001:db8::1/128",
+)
+LAB = {"nodes": 3, "flags": (*(f"--address-pool={each}" for each in POOLS), "--routed-pool=bgp")}
+V4 = {"families": ["IPv4"]}
+
+
+def pool(name):
+    return {"annotations": {"nodegate.dev/address-pool": name}}
+
+
+def holders(lab, address):
+    return [each for each in lab.nodes if f" {address}/" in each.run("ip", "-o", "address")]
+
+
+def holder(lab, address):
+    return eventually(lambda: (found := holders(lab, address)) and len(found) == 1 and found[0])
+
+
+def served(lab, name="web", *ports, backends=None, **spec):
+    service = lab.service(name, *ports or [80], backends=backends or [lab.pod(name)], **spec or pool("lan"))
+    addresses = eventually(lambda: lab.published(service), seconds=60)
+    return service, addresses
+
+
+def test_only_the_services_ports_answer_on_its_addresses(lab):
+    _, addresses = served(lab)
+    lab.service("by-node", 81, backends=lab.sandboxes)
+    assert len(addresses) == 2
+    for address in addresses:
+        node = holder(lab, address)
+        lab.servers.serve(node, "sshd", 22)
+        eventually(lambda address=address: answerer(lab.client, address, 80), "web")
+        assert blocked(lab.client, address, 22) and blocked(lab.client, address, 81)
+        assert not reaches(lab.client, node.addresses[4], 80)
+        lab.servers.stop(node)
+
+
+def test_two_services_share_a_requested_address(lab):
+    asked = {"metallb.universe.tf/loadBalancerIPs": "192.168.50.205", "metallb.io/allow-shared-ip": "dns"}
+    assert served(lab, "udp", "53/UDP", annotations=asked, **V4)[1] == ["192.168.50.205"]
+    assert served(lab, "tcp", 53, 953, annotations=asked, **V4)[1] == ["192.168.50.205"]
+    for port, protocol in ((53, "udp"), (53, "tcp"), (953, "tcp")):
+        eventually(lambda target=(port, protocol): answerer(lab.client, "192.168.50.205", *target), protocol)
+    third = lab.service("z-third", 953, annotations=asked, **V4)
+    eventually(lambda: (lab.condition(third).get("reason"), lab.reasons(third)), ("AddressInUse", ["AddressInUse"]))
+    assert "is held by Service" in lab.n1.agent.status()["services"][2]["waiting"]
+
+
+def test_an_address_is_released_at_once_and_kept_across_restarts(lab):
+    first, _ = served(lab, "first", **pool("tiny"), **V4)
+    second = lab.service("second", 80, backends=[lab.pod("second")], **pool("tiny"), **V4)
+    eventually(lambda: lab.condition(second).get("reason"), "PoolExhausted")
+    lab.api.patch(first, {"spec": {"type": "ClusterIP"}})
+    eventually(lambda: answerer(lab.client, "192.168.50.220", 80), "second")
+    lab.api.patch(first, {"spec": {"type": "LoadBalancer"}})
+    eventually(lambda: (lab.condition(first).get("reason"), lab.published(first)), ("PoolExhausted", []))
+    before = holder(lab, "192.168.50.220")
+    with packets.Repeating(lambda: holders(lab, "192.168.50.220") == [before], 0.1) as watch:
+        lab.restart_agents()
+        time.sleep(2)
+    assert set(watch.results) == {True} and lab.published(second) == ["192.168.50.220"]
+
+
+def test_an_address_outside_every_pool_is_served_on_the_nodes(lab):
+    service, _ = served(lab, loadBalancerIP="203.0.113.5", **V4)
+    eventually(lambda: lab.published(service), [each.addresses[4] for each in lab.nodes])
+    eventually(lambda: any("is in no pool" in each["message"] for each in lab.api.events(service)))
+
+
+def test_addresses_spread_and_local_follows_its_endpoint(lab):
+    pod = lab.pod("web")
+    addresses = [each for number in range(5) for each in served(lab, f"s{number}", backends=[pod])[1]]
+    assert len({holder(lab, each).name for each in addresses}) > 1
+    service, (address, _) = served(lab, backends=[pod], externalTrafficPolicy="Local", **pool("lan"))
+    assert holder(lab, address) is lab.n1 and reaches(lab.client, address, 80).client == lab.client.addresses[4]
+    lab.endpoints(service, lab.pod("moved", lab.n2))
+    eventually(lambda: (holders(lab, address), answerer(lab.client, address, 80)), ([lab.n2], "moved"))
+
+
+@pytest.mark.parametrize("fault", ["link", "partition"])
+def test_another_node_takes_over_without_the_api_server_and_one_holder_remains(lab, fault):
+    _, addresses = served(
+        lab, backends=[lab.pod(each.name, each) for each in lab.nodes], externalTrafficPolicy="Local", **pool("lan")
+    )
+    lab.settle()
+    lab.api.process.send_signal(signal.SIGSTOP)
+    try:
+        for address in addresses:
+            first = holder(lab, address)
+            eventually(lambda address=address: answerer(lab.client, address, 80), first.name)
+            lab.network.switch.ip(f"link set {first.port} {'down' if fault == 'link' else 'nomaster'}")
+            try:
+                others = {each.name for each in lab.nodes} - {first.name}
+                eventually(lambda address=address, others=others: answerer(lab.client, address, 80) in others)
+            finally:
+                lab.network.switch.ip(f"link set {first.port} master switch up")
+            eventually(lambda a=address: [each.name for each in holders(lab, a)] == [answerer(lab.client, a, 80)])
+    finally:
+        lab.api.process.send_signal(signal.SIGCONT)
+
+
+def test_shrinking_a_pool_says_whom_it_affects(lab):
+    service, (old,) = served(lab, **pool("lan"), **V4)
+    lab.flags, flags = (*lab.flags[:2], "--address-pool=lan=192.168.50.208/32"), lab.flags
+    lab.restart_agents()
+    lab.flags = flags
+    eventually(lambda: (lab.published(service), holders(lab, old)), (["192.168.50.208"], []), 60)
+    eventually(lambda: any(f"{old} is no longer in any pool" in each["message"] for each in lab.api.events(service)))
+
+
+def test_bird_exports_a_routed_pool(lab):
+    def bird(place, name, config):
+        path = lab.network.folder / name
+        path.write_text(config)
+        lab.processes.append(place.start("bird", "-f", "-c", path, "-s", f"{path}.ctl"))
+
+    router, example = lab.client, (ROOT / "examples/bird.conf").read_text()
+    example = example.replace("192.0.2.1", router.addresses[4]).replace("2001:db8:ffff::1", router.addresses[6])
+    peers = "".join(
+        f"protocol bgp {{ local as 64500; neighbor {address} as 64501; passive; ipv{v} {{ import all; export none; }}; }}\n"
+        for node in lab.nodes
+        for v, address in node.addresses.items()
+    )
+    kernels = "".join(f"protocol kernel {{ ipv{each} {{ export all; }}; }}\n" for each in (4, 6))
+    bird(router, "router", f"router id 1.1.1.1; protocol device {{}}\n{kernels}{peers}")
+    for node in lab.nodes:
+        bird(node, f"bird-{node.name}", f"router id {node.addresses[4]};\n{example}")
+    service, addresses = served(lab, externalTrafficPolicy="Local", **pool("bgp"))
+    for address in addresses:
+        eventually(lambda address=address: answerer(router, address, 80), "web", 90)
+    lab.endpoints(service, lab.pod("moved", lab.n2))
+    for address in addresses:
+        eventually(lambda address=address: answerer(router, address, 80), "moved", 60)
+    lab.api.delete(service)
+    eventually(lambda: "198.51.100.1" not in router.run("ip", "route"))
