@@ -30,7 +30,8 @@ integration: lab
 e2e: lab
 	@scripts/apt-install.sh $(E2E_PACKAGES)
 	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
-	$(SANDBOX) $(BIN)/pytest e2e $(ARGS)
+	$(SANDBOX) $(BIN)/pytest --timeout 900 -x e2e $(ARGS)
+	scripts/check-install.sh
 
 bench: lab
 	$(SANDBOX) $(BIN)/python -m bench $(ARGS)

@@ -91,7 +91,7 @@ def test_unusual_packets_take_the_normal_path(lab):
 def test_a_long_fast_flow_outlives_conntracks_time_out_and_closes_cleanly(lab):
     lab.service("web", 80, backends=[lab.pod("web")])
     lab.start_kube_proxy(lab.n1, "iptables")
-    eventually(lambda: "INVALID" in lab.n1.run("iptables-save"), seconds=90)
+    eventually(lambda: "KUBE-FORWARD" in lab.n1.run("iptables-save"), seconds=90)
     lab.n1.sysctl("netfilter/nf_conntrack_tcp_timeout_established=6")
     with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as link:
         until_fast(lab.n1, link)

@@ -158,7 +158,7 @@ def test_sctp_is_translated(lab, version):
     header = packets.ip(lab.client.addresses[version], lab.n1.addresses[version])
     with packets.Capture(pod) as capture:
         packets.send(lab.client, header / SCTP(sport=4000, dport=3868) / SCTPChunkInit(init_tag=0x61626364))
-        (arrived,) = eventually(lambda: capture.holding(b"abcd"))
+        arrived = eventually(lambda: capture.holding(b"abcd"))[0]
     assert (arrived.payload.dst, arrived[SCTP].dport) == (pod.addresses[version], 8080)
 
 

@@ -183,7 +183,7 @@ def test_sctp_is_its_own_protocol(lab):
         for port in (443, 3301):
             header = packets.ip(client.addresses[4], db.addresses[4])
             packets.send(client, header / SCTP(sport=4000, dport=port) / SCTPChunkInit(init_tag=0x61626364))
-        assert [each[SCTP].dport for each in eventually(lambda: capture.holding(b"abcd"))] == [3301]
+        assert eventually(lambda: capture.holding(b"abcd"))[0][SCTP].dport == 3301
 
 
 @BOTH

@@ -166,7 +166,7 @@ def test_an_isolated_neighbour_hears_no_link_local_broadcast_multicast_or_tagged
         packets.send_frame(bad, frame / Dot1Q(vlan=0) / inner)
         inner.src = good.addresses[4]
         packets.send_frame(bad, Ether(src=packets.mac_of(good), dst=frame.dst) / inner)
-        eventually(lambda: len(open_pod.holding(b"sneak")), len(targets) - 1)
+        eventually(lambda: {each.payload.dst for each in open_pod.holding(b"sneak")} >= set(targets) - {targets[4]})
         assert not isolated.holding(b"sneak")
 
 

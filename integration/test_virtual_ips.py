@@ -131,7 +131,8 @@ def test_bird_exports_a_routed_pool(lab):
     router, example = lab.client, (ROOT / "examples/bird.conf").read_text()
     example = example.replace("192.0.2.1", router.addresses[4]).replace("2001:db8:ffff::1", router.addresses[6])
     peers = "".join(
-        f"protocol bgp {{ local as 64500; neighbor {address} as 64501; passive; ipv{v} {{ import all; export none; }}; }}\n"
+        f"protocol bgp {{ local as 64500; neighbor {address} as 64501; passive;"
+        f" ipv{v} {{ import all; export none; }}; }}\n"
         for node in lab.nodes
         for v, address in node.addresses.items()
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -152,7 +153,12 @@ def destroy_ipsets(names: list[str]) -> None:
 
     with IPSet() as sets:
         for name in names:
-            try:
-                sets.destroy(name)
-            except NetlinkError as error:
-                raise KernelError(f"ipset {name}: {error}") from error
+            # The kernel frees a deleted nftables rule, and its hold on a set, a moment after the commit.
+            for tries_left in reversed(range(100)):
+                try:
+                    sets.destroy(name)
+                    break
+                except NetlinkError as error:
+                    if not tries_left:
+                        raise KernelError(f"ipset {name}: {error}") from error
+                    time.sleep(0.05)

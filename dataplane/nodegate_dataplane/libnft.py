@@ -14,11 +14,7 @@ from .script import FAMILIES
 
 
 class Rejected(KernelError):
-    """nft refused a transaction. `lines` holds its whole report, which echoes the commands at fault."""
-
-    def __init__(self, report: str) -> None:
-        self.lines = report.splitlines()
-        super().__init__(" ".join(line[:200] for line in self.lines[:2]))
+    """nft refused a transaction."""
 
 
 class Nft:
@@ -32,7 +28,7 @@ class Nft:
     def run(self, script: str) -> str:
         code, output, report = self._nft.cmd(script)
         if code:
-            raise Rejected(report)
+            raise Rejected(report.partition("\n")[0])
         return str(output)
 
     def check(self, script: str) -> None:

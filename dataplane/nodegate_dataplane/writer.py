@@ -98,21 +98,31 @@ class Writer:
         present = self.nft.run("list tables")
         families = tuple(family for family in script.FAMILIES if f"table {family} " in present)
         lines = [*script.clear(families), *script.commands(delta, one_by_one=True)]
-        droppable = _droppable(delta)
         self.left_out = []
-        while True:
-            try:
-                self.nft.run("\n".join(lines))
-            except Rejected as error:
-                faulty = droppable.intersection(error.lines).difference(self.left_out)
-                if not faulty:
-                    raise
-                for line in faulty:
-                    log.error("nftables refuses this, so it allows nothing: %s", line)
-                self.left_out += faulty
-                lines = [line for line in lines if line not in faulty]
-            else:
-                return delta
+        try:
+            self.nft.run("\n".join(lines))
+        except Rejected:
+            droppable = _droppable(delta)
+            essential = [line for line in lines if line not in droppable]
+            self.nft.check("\n".join(essential))
+            self.left_out = self._refused(essential, [line for line in lines if line in droppable])
+            for line in self.left_out:
+                log.error("nftables refuses this, so it allows nothing: %s", line)
+            self.nft.run("\n".join(line for line in lines if line not in self.left_out))
+        return delta
+
+    def _refused(self, essential: list[str], suspects: list[str]) -> list[str]:
+        """By halving, since nft 1.0.6 does not say which line of a script is at fault."""
+        try:
+            self.nft.check("\n".join(essential + suspects))
+        except Rejected:
+            half = len(suspects) // 2
+            return (
+                self._refused(essential, suspects[:half]) + self._refused(essential, suspects[half:])
+                if half
+                else suspects
+            )
+        return []
 
 
 def _droppable(delta: Delta) -> set[str]:

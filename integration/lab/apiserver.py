@@ -80,6 +80,7 @@ class ApiServer:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.43.0.0/16,fd43::/112",
             "--allow-privileged",
+            "--kubelet-preferred-address-types=InternalIP",
             "--feature-gates=WatchList=false",
             "--disable-admission-plugins=TaintNodesByCondition",
         )

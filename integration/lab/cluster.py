@@ -65,7 +65,7 @@ class Lab:
         key = f"{self.namespaces.pop()}/marker"
         bodies = (
             marker,
-            objects.pod(key),
+            objects.pod(key, schedulerName="none"),
             objects.policy(key),
             objects.endpoint_slice(marker, 4, []),
             objects.namespace("marker"),

@@ -64,7 +64,7 @@ class FaultyProxy:
                     continue
                 finally:
                     source.settimeout(30)
-                if not data:
+                if not data or generation != self._generation:
                     return
                 if self.fault != "hole":
                     (far if source is near else near).sendall(data)

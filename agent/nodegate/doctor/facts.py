@@ -1,6 +1,7 @@
 """What the checks need to know of the cluster and of the agent."""
 
 import ipaddress
+from itertools import pairwise
 
 import msgspec
 
@@ -38,7 +39,7 @@ def _k3s_arguments(text: str) -> list[str]:
 def disables_network_policy(arguments: list[str]) -> bool:
     """k3s records `--flag=value` as two arguments, and the last use of a flag wins."""
     words = [word for each in arguments for word in each.split("=", 1)]
-    values = [after for word, after in zip(words, [*words[1:], ""], strict=True) if word == "--disable-network-policy"]
+    values = [after for word, after in pairwise([*words, ""]) if word == "--disable-network-policy"]
     return bool(values) and values[-1].lower() not in ("false", "f", "0")
 
 

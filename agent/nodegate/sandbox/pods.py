@@ -4,12 +4,15 @@ import json
 import os
 import sys
 import uuid
+from contextlib import closing
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
 
 from nodegate.model import nets
 from nodegate.model.errors import Problem
+from nodegate_dataplane import links
+from nodegate_dataplane.neighbours import Segment
 
 from .isolation import plugin_folder
 from .netns import Netns
@@ -65,6 +68,10 @@ class Sandbox(Netns):
         self.result = json.loads(_output(self.call(plugin_folder() / str(self._main["type"]), "ADD", config)))
         found = (each["address"].partition("/")[0] for each in self.result["ips"])
         self.addresses = {nets.version(each): each for each in found}
+        # Version 1.1 of the bridge plugin leaves neighbours with the MAC of the address's last holder.
+        with self.entered(), closing(Segment(next(each for each in links.links() if each.name == "eth0"))) as segment:
+            for address in self.addresses.values():
+                segment.announce(address)
         return self
 
     def add(self, *addresses: str) -> "Sandbox":

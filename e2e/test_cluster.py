@@ -1,0 +1,198 @@
+"""The image and deploy/, under real kubelet, containerd and kube-proxy. The tests tell one story, in order."""
+
+import json
+
+import pytest
+
+from integration.lab import packets
+from integration.lab.apiserver import ROOT, Refused
+from integration.lab.cluster import Lab, answerer, eventually, reaches
+from nodegate.model.errors import Problem
+from tests import objects
+
+from .machines import BIN, Machine
+
+SLOW = 180  # Seconds for anything that waits on a kubelet.
+CONTROLLERS = "daemonset,deployment,replicaset,job,endpointslice,root-ca-cert-publisher,garbagecollector"
+JOB = {"role": "job"}
+DAEMONSET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": objects.meta("kube-system/nodegate")}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    lab, machines = Lab(start=False), []
+    try:
+        lab.api.start_controller(
+            "kube-controller-manager", f"--controllers={CONTROLLERS}", f"--root-ca-file={lab.api.crt}"
+        )
+        lab.api.start_controller("kube-scheduler")
+        for node in lab.nodes:
+            lab.api.patch(
+                node.object, {"spec": {"taints": [{"key": "nodegate.dev/not-ready", "effect": "NoSchedule"}]}}
+            )
+            lab.start_kube_proxy(node, "iptables")
+            node.machine = Machine(node, lab.api, tmp_path_factory.mktemp(node.name))
+            machines.append(node.machine)
+        yield lab
+    finally:
+        for each in machines:
+            each.close()
+        lab.close()
+
+
+@pytest.fixture
+def lab(cluster):
+    yield cluster
+    print(cluster.api.kubectl("get", "pods,events", "-A", "-o", "wide")[-6000:], cluster.n1.machine.logs())
+
+
+def template(labels, script, node=None, **container):
+    container = {"name": "main", "image": "localhost/busybox:test", "command": ["sh", "-c", script], **container}
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": False}
+    spec["nodeSelector"] = {"kubernetes.io/hostname": node.name} if node else {}
+    return {"metadata": {"labels": labels}, "spec": spec}
+
+
+def pods(lab, namespace, selector):
+    return lab.api.call("GET", f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")["items"]
+
+
+def run_job(lab, name, script, labels=JOB, **container):
+    spec = {"backoffLimit": 0, "template": template(labels, script, lab.n1, **container)}
+    spec["template"]["spec"]["restartPolicy"] = "Never"
+    job = lab.api.create(
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": objects.meta(lab.key(name)), "spec": spec}
+    )
+    status = eventually(lambda: {"succeeded", "failed"} & lab.api.get(job)["status"].keys(), seconds=SLOW)
+    assert status == {"succeeded"}
+    lab.api.call("DELETE", f"/apis/batch/v1/namespaces/{lab.namespace}/jobs/{name}?propagationPolicy=Background")
+    eventually(lambda: pods(lab, lab.namespace, f"job-name={name}"), [], SLOW)
+
+
+def roll_out(lab, overlay):
+    lab.api.kubectl("apply", "-k", ROOT / "deploy" / overlay)
+
+    def is_done():
+        found = lab.api.get(DAEMONSET)
+        counts = [
+            found["status"].get(each) for each in ("observedGeneration", "updatedNumberScheduled", "numberAvailable")
+        ]
+        return counts == [found["metadata"]["generation"], 2, 2]
+
+    eventually(is_done, seconds=2 * SLOW)
+
+
+def agent_pod(lab, node):
+    return next(
+        each for each in pods(lab, "kube-system", "app.kubernetes.io/name") if each["spec"]["nodeName"] == node.name
+    )
+
+
+def inside_agent(lab, node, *command):
+    return lab.api.kubectl("exec", "-n", "kube-system", agent_pod(lab, node)["metadata"]["name"], "--", *command)
+
+
+def assert_clean(lab):
+    for node in lab.nodes:
+        assert [each.name for each in node.machine.conf.iterdir()] == ["10-flannel.conflist"]
+        assert not list(node.machine.bin.glob("*nodegate*"))
+        assert "nodegate" not in node.run("nft", "list", "tables") and "clsact" not in node.run("tc", "qdisc")
+    run_job(lab, "unpoliced", f"nc {lab.client.addresses[4]} 9000 -e true", {"role": "quiet"})
+
+
+def delete_daemonset(lab):
+    lab.api.kubectl("delete", "-k", ROOT / "deploy/k3s")
+    eventually(lambda: pods(lab, "kube-system", "app.kubernetes.io/name"), [], SLOW)
+
+
+def test_one_apply_chains_the_plugin_and_lifts_the_taint(lab):
+    roll_out(lab, "k3s")
+    eventually(lambda: [lab.api.get(each.object)["spec"].get("taints") for each in lab.nodes], [None, None], SLOW)
+    findings = json.loads(inside_agent(lab, lab.n1, "nodegate", "doctor", "-o", "json"))
+    assert {each["state"] for each in findings} == {"ok"}, findings
+    assert inside_agent(lab, lab.n1, "sh", "-c", "command -v gcc cc || true") == ""
+
+
+def test_a_deployment_answers_at_its_published_addresses(lab):
+    labels = {"app": "web"}
+    serve = template(labels, "exec nc -ll -p 8080 -e echo web 8080 someone", lab.n2)
+    spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": serve}
+    lab.api.create(
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": objects.meta(lab.key("web")), "spec": spec}
+    )
+    lab.web = lab.api.create(objects.service(lab.key("web"), 80, selector=labels))
+    eventually(lambda: len(lab.published(lab.web)), 4, SLOW)
+    for address in lab.published(lab.web):
+        eventually(lambda address=address: answerer(lab.client, address, 80), "web", SLOW)
+    # kube-proxy would answer there too; our counter shows who did.
+    assert all(each.agent.metric("service_connections_total") >= 2 for each in lab.nodes)
+
+
+def test_an_agents_token_is_good_for_its_own_node_alone(lab):
+    token = inside_agent(lab, lab.n1, "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token")
+    condition = {"conditions": [{"type": "nodegate.dev/addresses", "status": "True"}]}
+    with pytest.raises(Refused, match="its own node"):
+        lab.api.set_status(pods(lab, lab.namespace, "app=web")[0], condition, form="strategic-merge", token=token)
+
+
+def test_a_job_under_deny_egress_leaks_nothing_even_after_the_conflist_is_rewritten(lab):
+    lab.servers.serve(lab.client, "outside", 9000)
+    lab.policy("quiet", {"role": "quiet"}, egress=[])
+    lab.n1.machine.write_conflist({"type": "portmap", "capabilities": {"portMappings": True}})
+    eventually(lambda: "portmap" in (lab.n1.machine.conf / "05-nodegate.conflist").read_text())
+    with packets.Capture(lab.client) as capture:
+        run_job(lab, "quiet", f"! nc -w 2 {lab.client.addresses[4]} 9000 -e true", {"role": "quiet"})
+        assert not [each for each in capture.holding() if getattr(each, "dport", 0) == 9000]
+    assert lab.n1.agent.metric('drops_total{cause="egress"}') and not lab.n1.agent.metric("pods_without_add_total")
+
+
+@pytest.mark.parametrize("hook", [0, 10])
+def test_an_allowed_job_reaches_the_other_node_at_once(lab, hook):
+    lab.policy("web", {"app": "web"}, ingress=[{"from": [objects.pods(**JOB)]}])
+    address = eventually(lambda: pods(lab, lab.namespace, "app=web")[0]["status"].get("podIP"), seconds=SLOW)
+    lifecycle = {"postStart": {"exec": {"command": ["sleep", str(hook)]}}}
+    run_job(lab, f"job-{hook}", f"nc -w 5 {address} 8080 | grep web && sleep {hook + 3}", lifecycle=lifecycle)
+    gave_up = lab.n1.agent.metric("peer_waits_total") - lab.n1.agent.metric('peer_waits_total{result="confirmed"}')
+    assert lab.n2.agent.metric('drops_total{cause="ingress"}') == 0 or gave_up
+    lab.api.delete(objects.policy(lab.key("web")))
+    eventually(lambda: answerer(lab.client, lab.n1.addresses[4], 80), "web")
+
+
+def test_a_rolling_upgrade_fails_no_request_and_leaves_status_alone(lab):
+    before = lab.api.get(lab.web)
+    with packets.Repeating(
+        lambda: [reaches(lab.client, n.addresses[4], 80).server for n in lab.nodes], 0.05
+    ) as requests:
+        roll_out(lab, "k3s-fast-path")
+        eventually(lambda: [each.agent.metric("fast_path_loaded") for each in lab.nodes], [1, 1], SLOW)
+    assert len(requests.results) > 5 and all(each == ["web", "web"] for each in requests.results)
+    assert lab.api.get(lab.web) == before
+    run_job(lab, "after-upgrade", "true")
+
+
+def test_uninstall_leaves_pods_starting_and_stopping(lab):
+    roll_out(lab, "uninstall/k3s")
+    delete_daemonset(lab)
+    assert_clean(lab)
+
+
+def test_the_host_can_recover_when_the_daemonset_was_deleted_first(lab):
+    roll_out(lab, "k3s")
+    delete_daemonset(lab)
+    stuck = lab.api.create(
+        objects.pod(lab.key("stuck")) | template({}, "sleep 999", lab.n1) | {"metadata": objects.meta(lab.key("stuck"))}
+    )
+    unchain = f"/var/lib/{BIN}/nodegate-unchain"
+    eventually(lambda: any(unchain in each["message"] for each in lab.api.events(stuck)), seconds=SLOW)
+
+    def unchained(node):
+        try:
+            return node.machine.run(unchain)
+        except Problem as error:
+            assert "still running" in str(error)
+            return False
+
+    for node in lab.nodes:
+        eventually(lambda node=node: unchained(node))
+    eventually(lambda: lab.api.get(stuck)["status"]["phase"], "Running", SLOW)
+    assert_clean(lab)

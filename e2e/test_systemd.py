@@ -1,0 +1,92 @@
+"""The unit, under a real systemd. A script inside the container tries it, and writes down what it saw."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from integration.lab.apiserver import ROOT
+from integration.lab.cluster import Lab
+from nodegate import __version__
+
+from .cgroups import ChildCgroup
+from .machines import CONF, IMAGES
+
+TRIAL = """
+show() { systemctl show nodegate -p ActiveState -p NRestarts | sort | xargs; }
+exec >/shared/seen 2>&1
+timeout 120 systemctl start nodegate; show
+for _ in $(seq 600); do /opt/nodegate/bin/nodegate status | grep -q ': ready' && break; sleep 0.2; done
+grep -l nodegate-cni /var/lib/%s/*
+touch /run/nodegate/kept; timeout 120 systemctl restart nodegate; ls /run/nodegate/kept
+systemctl kill --signal STOP nodegate
+for _ in $(seq 600); do [ "$(show)" = "ActiveState=active NRestarts=1" ] && break; sleep 0.2; done; show
+journalctl -u nodegate >/shared/journal
+systemctl --force --force poweroff >/dev/null 2>&1
+"""
+_UNIT = "[Unit]\nAfter=basic.target\n[Service]\nExecStart=/bin/sh /shared/trial\n"
+
+
+def buildah(*arguments):
+    environment = os.environ | {"CONTAINERS_STORAGE_CONF": str(IMAGES / "storage.conf")}
+    return subprocess.run(
+        ["buildah", *arguments], env=environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.strip()
+
+
+def furnish(root, lab, shared):
+    units = root / "etc/systemd/system"
+    for folder in (
+        units / "nodegate.service.d",
+        root / "etc/nodegate",
+        root / "var/lib" / CONF,
+        root / "var/lib/rancher/k3s/data/cni",
+    ):
+        folder.mkdir(parents=True)
+    shutil.copy(ROOT / "systemd/nodegate.service", units)
+    shutil.copy(ROOT / "systemd/nodegate.env", root / "etc/default/nodegate")
+    (units / "nodegate.service.d/quick.conf").write_text("[Service]\nWatchdogSec=15\nTimeoutAbortSec=2\nLimitCORE=0\n")
+    (units / "trial.service").write_text(_UNIT)
+    (root / "etc/hostname").write_text("n1\n")
+    (root / "var/lib" / CONF / "10-flannel.conflist").write_text(
+        json.dumps({"name": "n", "plugins": [{"type": "bridge"}]})
+    )
+    shutil.copy(lab.api.crt, root / "etc/nodegate/ca")
+    (root / "etc/nodegate/kubeconfig").write_text(
+        lab.flags[1].read_text().replace(str(lab.api.crt), "/etc/nodegate/ca")
+    )
+    (shared / "trial").write_text(TRIAL % CONF)
+
+
+def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tmp_path):
+    container = buildah("from", "--pull-never", f"localhost/nodegate:{__version__}")
+    lab, cgroup = Lab(nodes=1, start=False), ChildCgroup()
+    try:
+        root = Path(buildah("mount", container))
+        furnish(root, lab, tmp_path)
+        flags = ("--register=no", "--keep-unit", "--capability=CAP_NET_ADMIN", "--console=passive", "--link-journal=no")
+        boot = (
+            "systemd-nspawn",
+            "-b",
+            "-D",
+            root,
+            "-M",
+            "n1",
+            f"--bind={tmp_path}:/shared",
+            *flags,
+            "systemd.unit=trial.service",
+        )
+        done = lab.n1.attempt(*cgroup.command(*boot), stdin=subprocess.DEVNULL, timeout=380)
+        print(done, *(each.read_text() for each in tmp_path.iterdir()), sep="\n")
+        assert (tmp_path / "seen").read_text().splitlines() == [
+            "ActiveState=active NRestarts=0",
+            f"/var/lib/{CONF}/05-nodegate.conflist",
+            "/run/nodegate/kept",
+            "ActiveState=active NRestarts=1",
+        ]
+        assert "table inet nodegate" in lab.n1.run("nft", "list", "tables")
+    finally:
+        lab.close()
+        cgroup.remove()
+        buildah("rm", container)

@@ -1,0 +1,83 @@
+"""Our readers of outside bytes. Each may refuse its input in one way only. Run: python -m tests.fuzz READER"""
+
+import contextlib
+import json
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+
+def cni(data):
+    from nodegate.cni import protocol
+
+    arguments, _, config = data.decode(errors="replace").partition("\n")
+    fields = {
+        "CNI_COMMAND": "ADD",
+        "CNI_CONTAINERID": "c",
+        "CNI_IFNAME": "eth0",
+        "CNI_ARGS": arguments,
+        "config": config,
+    }
+    try:
+        outcome = protocol.parse(fields).pod_key.encode()
+    except protocol.CniError as error:
+        outcome = error
+    assert protocol.answer(fields, outcome).count(b"\n") == 1
+
+
+def peer(data):
+    from nodegate.runtime.peer_server import read_question
+
+    question = read_question(data)
+    assert question is None or len(question.addresses) <= 4
+
+
+def nflog(data):
+    from nodegate_dataplane import nflog
+
+    assert all(0 <= each.destination_port < 65536 for each in nflog.parse(data))
+
+
+def manifests(data):
+    from nodegate.manifests.documents import read_bytes
+    from nodegate.model.errors import Problem
+
+    with contextlib.suppress(Problem):
+        assert all(each.found.key for each in read_bytes(data, "file"))
+
+
+_RESULT = {
+    "interfaces": [{"name": "eth0", "sandbox": "s", "mac": "02:00:00:00:00:01"}],
+    "ips": [{"address": "10.0.0.2/24", "interface": 0}],
+}
+_LOGGED = (
+    bytes(4)
+    + struct.pack("=HH", 8, 10)
+    + b"own\0"
+    + struct.pack("=HH", 60, 9)
+    + b"\x60"
+    + bytes(39)
+    + b"\x11"
+    + bytes(15)
+)
+SEEDS = {
+    cni: [
+        b"K8S_POD_NAMESPACE=a;K8S_POD_NAME=b\n" + json.dumps({"cniVersion": "1.0.0", "prevResult": _RESULT}).encode()
+    ],
+    peer: [b'{"uid": "u", "sandbox": "s", "addresses": ["10.0.0.2"]}'],
+    nflog: [struct.pack("=IHHII", 16 + len(_LOGGED), 0x400, 0, 0, 0) + _LOGGED],
+    manifests: [each.read_bytes() for each in sorted((Path(__file__).parents[1] / "examples/demo").iterdir())],
+}
+
+if __name__ == "__main__":
+    import atheris
+
+    reader = globals()[sys.argv[1]]
+    with tempfile.TemporaryDirectory() as corpus:
+        with atheris.instrument_imports(include=["nodegate", "nodegate_dataplane"]):
+            for number, seed in enumerate(SEEDS[reader]):
+                reader(seed)
+                Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], reader)
+        atheris.Fuzz()

@@ -1,0 +1,27 @@
+"""Feeds objects, as users write them, to a plan."""
+
+import msgspec
+
+from nodegate.model import kinds
+
+KINDS = {each.name: each for each in kinds.WATCHED}
+
+
+def read(body):
+    kind = KINDS[body["kind"]]
+    source = msgspec.convert(body, kind.wire)
+    source.metadata.uid = source.metadata.uid or source.metadata.key
+    return kind.read(source)
+
+
+def apply(plan, *bodies):
+    for body in bodies:
+        found = read(body)
+        plan.apply(KINDS[body["kind"]], found.key, found)
+
+
+def commit(plan):
+    plan.settle()
+    delta = plan.ruleset.delta()
+    plan.ruleset.committed()
+    return delta

@@ -1,0 +1,62 @@
+"""Our entry in the runtime's network configuration."""
+
+import json
+
+import pytest
+
+from nodegate.cni import chaining
+
+
+def write(path, *types, **more):
+    path.write_text(
+        json.dumps({"name": "net", "cniVersion": "1.0.0", "plugins": [{"type": each} for each in types]} | more)
+    )
+
+
+def types(path):
+    return [each["type"] for each in json.loads(path.read_text())["plugins"]]
+
+
+def test_flannels_file_is_shadowed_and_the_shadow_follows_it(tmp_path):
+    original, shadow = tmp_path / "10-flannel.conflist", tmp_path / chaining.SHADOW
+    write(original, "flannel", "portmap")
+    assert chaining.chain(tmp_path, "/run/x") and not chaining.chain(tmp_path, "/run/x")
+    assert chaining.check(tmp_path) == shadow and types(original) == ["flannel", "portmap"]
+    meshed = json.loads(shadow.read_text())
+    shadow.write_text(json.dumps(meshed | {"plugins": [*meshed["plugins"], {"type": "istio-cni"}]}))
+    write(original, "flannel", "bandwidth")
+    chaining.chain(tmp_path, "/run/x")
+    assert types(shadow) == ["flannel", "bandwidth", "nodegate-cni", "istio-cni"]
+    for change, stays in ((lambda: original.write_text("{"), True), (original.unlink, False)):
+        change()
+        with pytest.raises(chaining.NotChained):
+            chaining.chain(tmp_path, "/run/x")
+        assert shadow.exists() == stays
+
+
+def test_another_list_is_edited_in_place_and_restored(tmp_path):
+    write(path := tmp_path / "10-other.conflist", "bridge", extra={"kept": 1})
+    before = json.loads(path.read_text())
+    chaining.chain(tmp_path, "/run/x")
+    assert types(path) == ["bridge", "nodegate-cni"] and list(tmp_path.iterdir()) == [path]
+    chaining.unchain(tmp_path)
+    assert json.loads(path.read_text()) == before
+
+
+def test_a_lone_plugin_gets_a_list(tmp_path):
+    (tmp_path / "10-bridge.conf").write_text('{"name": "n", "cniVersion": "0.4.0", "type": "bridge"}')
+    chaining.chain(tmp_path, "/run/x")
+    assert types(chaining.check(tmp_path)) == ["bridge", "nodegate-cni"]
+
+
+def test_multus_is_never_copied(tmp_path):
+    write(default := tmp_path / "10-flannel.conflist", "flannel")
+    multus = tmp_path / "00-multus.conf"
+    multus.write_text(json.dumps({"type": "multus", "delegates": [json.loads(default.read_text())]}))
+    chaining.chain(tmp_path, "/run/x")
+    assert types(tmp_path / chaining.SHADOW) == ["flannel", "nodegate-cni"]
+    with pytest.raises(chaining.NotChained, match="00-multus"):
+        chaining.check(tmp_path)
+    multus.write_text('{"type": "multus-shim", "clusterNetwork": "/host/etc/cni/net.d/10-flannel.conflist"}')
+    chaining.chain(tmp_path, "/run/x")
+    assert chaining.check(tmp_path) == default and not (tmp_path / chaining.SHADOW).exists()

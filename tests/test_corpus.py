@@ -1,0 +1,55 @@
+"""`matrix` against the test cases of np-guard/netpol-analyzer (Apache-2.0), which are kept outside the project."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from nodegate.model.nets import merge_spans
+
+CORPUS = Path(os.environ.get("NETPOL_CORPUS", Path(__file__).parents[2] / "shared/corpus/netpol-analyzer"))
+CASES = sorted(each.parent.name for each in CORPUS.glob("*/expected.txt"))
+_PAIR = re.compile(r"^(\S+/\S+)\[\w+\] => (\S+/\S+)\[\w+\] : (.*)$", re.MULTILINE)
+# These cases come without their pods. They borrow another's, and are compared on the workloads that both name.
+_CLUSTER, _BANK = "with_end_port_example/manifests/*_list.yaml", "multiple_topology_resources_1/manifests/bank*"
+_BORROWED = {
+    "multiple_topology_resources_1": _CLUSTER,
+    "test_with_named_ports": _CLUSTER,
+    "semanticDiff-same-topologies-new1": _BANK,
+    "semanticDiff-same-topologies-old1": _BANK,
+}
+_WITHOUT_PODS = "semanticDiff-different-topologies-policy-a-with-ipblock"
+
+
+def ports(text):
+    found, protocol = {}, ""
+    for part in text.replace("All Connections", "SCTP 1-65535,TCP 1-65535,UDP 1-65535").split(","):
+        named, _, span = part.rpartition(" ")
+        protocol = named or protocol
+        found.setdefault(protocol, []).append((int(span.partition("-")[0]), int(span.rpartition("-")[2])))
+    return {protocol: [list(each) for each in merge_spans(spans)] for protocol, spans in found.items()}
+
+
+@pytest.mark.skipif(not CASES, reason=f"the corpus is not at {CORPUS}")
+@pytest.mark.parametrize("case", CASES or [""])
+def test_matrix_agrees(nodegate, tmp_path, case):
+    if case == _WITHOUT_PODS:
+        pytest.skip("no case in the corpus holds this one's pods")
+    shutil.copytree(CORPUS / case / "manifests", tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for each in CORPUS.glob(_BORROWED[case]) if case in _BORROWED else ():
+        shutil.copyfile(each, tmp_path / each.name)
+    for each in tmp_path.glob("bank*"):
+        # That tool polices hostNetwork pods; to nodegate they are the node.
+        each.write_text(each.read_text().replace("hostNetwork: true", "hostNetwork: false"))
+    expected = {(a, b): ports(text) for a, b, text in _PAIR.findall((CORPUS / case / "expected.txt").read_text())}
+    done = nodegate("matrix", "--manifests", tmp_path, "-o", "json")
+    assert done.exit_code == 0, done.output
+    found = {(each["from"], each["to"]): each["ports"] for each in json.loads(done.output)}
+    if case in _BORROWED:
+        common = {name for pair in found for name in pair} & {name for pair in expected for name in pair}
+        found, expected = ({pair: v for pair, v in each.items() if common >= set(pair)} for each in (found, expected))
+        assert len(expected) >= 5
+    assert found == expected
