@@ -1,0 +1,47 @@
+"""One endpoint change, from decoded event to committed kernel, in the agent's own classes."""
+
+import asyncio
+import statistics
+
+from nodegate.model import kinds
+from nodegate.model.settings import Settings
+from nodegate.plan.node import NodePlan
+from nodegate.runtime.applier import Applier
+from nodegate.runtime.sweeper import Sweeper
+from nodegate.sandbox.netns import Netns
+from tests import objects, planning
+
+from . import inputs
+from .measure import show, spread, timed
+
+
+async def _changes(count):
+    rng, applier = inputs.seeded(), Applier(NodePlan(Settings("n1")))
+    Sweeper(applier)
+    services = [inputs.service("bench", each) for each in range(count)]
+
+    def new_slice(service):
+        return inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])
+
+    def change(found):
+        applier.sink(kinds.SLICE, found.key, found)
+        assert applier.flush()
+
+    planning.apply(applier.plan, objects.node("n1"), *services, *map(new_slice, services))
+    applier.start()
+    await asyncio.sleep(0.5)
+    times = []
+    for _ in range(500):
+        times.append(timed(change, planning.read(new_slice(rng.choice(services)))))
+        await asyncio.sleep(0.002)
+    return times
+
+
+def run():
+    medians = []
+    for count in (50, 5000):
+        with Netns().entered():
+            times = asyncio.run(_changes(count))
+        medians.append(statistics.median(times))
+        show(f"Endpoint change among {count} Services", spread(times))
+    show("5000 against 50", f"{medians[1] / medians[0]:.2f} times")

@@ -1,0 +1,33 @@
+"""From the holder losing its link to an answer from another node, with the API server stopped."""
+
+import signal
+import time
+
+from integration.lab.cluster import Lab, eventually
+from integration.test_virtual_ips import LAB, holder, pool
+from nodegate.sandbox.traffic import probe
+
+from . import inputs
+from .measure import show, spread, timed
+
+
+def run():
+    lab, rng, times = Lab(**LAB), inputs.seeded(), []
+    backends = [lab.pod(each.name, each) for each in lab.nodes]
+    service = lab.service("web", "80/UDP", backends=backends, externalTrafficPolicy="Local", **pool("lan"))
+    addresses = eventually(lambda: lab.published(service))
+    lab.settle()
+    lab.api.process.send_signal(signal.SIGSTOP)
+
+    def fail(node, address):
+        lab.network.switch.ip(f"link set {node.port} down")
+        while not ((answer := probe(lab.client, address, 80, "udp", 0.01)) and answer.server != node.name):
+            pass
+
+    for number in range(20):
+        time.sleep(1 + rng.random())
+        node = holder(lab, address := addresses[number % 2])
+        times.append(timed(fail, node, address))
+        lab.network.switch.ip(f"link set {node.port} up")
+    show("Failover, IPv4 and IPv6 in turn", f"{spread(times)}, worst {max(times):.0f} ms")
+    lab.close()
