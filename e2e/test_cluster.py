@@ -6,7 +6,7 @@ import pytest
 
 from integration.lab import packets
 from integration.lab.apiserver import ROOT, Refused
-from integration.lab.cluster import Lab, answerer, eventually, reaches
+from integration.lab.cluster import Lab, answerer, blocked, eventually, reaches
 from nodegate.model.errors import Problem
 from tests import objects
 
@@ -43,7 +43,7 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def lab(cluster):
     yield cluster
-    print(cluster.api.kubectl("get", "pods,events", "-A", "-o", "wide")[-6000:], cluster.n1.machine.logs())
+    print(cluster.api.kubectl("get", "pods,events", "-A")[-4000:], cluster.n1.machine.logs())
 
 
 def template(labels, script, node=None, **container):
@@ -54,7 +54,8 @@ def template(labels, script, node=None, **container):
 
 
 def pods(lab, namespace, selector):
-    return lab.api.call("GET", f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")["items"]
+    listed = lab.api.call("GET", f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")["items"]
+    return [each | {"apiVersion": "v1", "kind": "Pod"} for each in listed]
 
 
 def run_job(lab, name, script, labels=JOB, **container):
@@ -65,8 +66,10 @@ def run_job(lab, name, script, labels=JOB, **container):
     )
     status = eventually(lambda: {"succeeded", "failed"} & lab.api.get(job)["status"].keys(), seconds=SLOW)
     assert status == {"succeeded"}
+    state = pods(lab, lab.namespace, f"job-name={name}")[0]["status"]["containerStatuses"][0]["state"]
     lab.api.call("DELETE", f"/apis/batch/v1/namespaces/{lab.namespace}/jobs/{name}?propagationPolicy=Background")
     eventually(lambda: pods(lab, lab.namespace, f"job-name={name}"), [], SLOW)
+    return state["terminated"].get("message", "")
 
 
 def roll_out(lab, overlay):
@@ -90,6 +93,14 @@ def agent_pod(lab, node):
 
 def inside_agent(lab, node, *command):
     return lab.api.kubectl("exec", "-n", "kube-system", agent_pod(lab, node)["metadata"]["name"], "--", *command)
+
+
+def enforce(lab, node, *policy, **spec):
+    def seen():
+        return json.loads(inside_agent(lab, node, "nodegate", "status", "-o", "json"))["resourceVersions"]
+
+    version = int(lab.policy(*policy, **spec)["metadata"]["resourceVersion"])
+    eventually(lambda: seen()["networkpolicies"] >= version)
 
 
 def assert_clean(lab):
@@ -137,7 +148,7 @@ def test_an_agents_token_is_good_for_its_own_node_alone(lab):
 
 def test_a_job_under_deny_egress_leaks_nothing_even_after_the_conflist_is_rewritten(lab):
     lab.servers.serve(lab.client, "outside", 9000)
-    lab.policy("quiet", {"role": "quiet"}, egress=[])
+    enforce(lab, lab.n1, "quiet", {"role": "quiet"}, egress=[])
     lab.n1.machine.write_conflist({"type": "portmap", "capabilities": {"portMappings": True}})
     eventually(lambda: "portmap" in (lab.n1.machine.conf / "05-nodegate.conflist").read_text())
     with packets.Capture(lab.client) as capture:
@@ -148,14 +159,20 @@ def test_a_job_under_deny_egress_leaks_nothing_even_after_the_conflist_is_rewrit
 
 @pytest.mark.parametrize("hook", [0, 10])
 def test_an_allowed_job_reaches_the_other_node_at_once(lab, hook):
-    lab.policy("web", {"app": "web"}, ingress=[{"from": [objects.pods(**JOB)]}])
     address = eventually(lambda: pods(lab, lab.namespace, "app=web")[0]["status"].get("podIP"), seconds=SLOW)
-    lifecycle = {"postStart": {"exec": {"command": ["sleep", str(hook)]}}}
-    run_job(lab, f"job-{hook}", f"nc -w 5 {address} 8080 | grep web && sleep {hook + 3}", lifecycle=lifecycle)
+    eventually(lambda: answerer(lab.n1, address, 8080), "web", SLOW)
+    for node in lab.nodes:
+        enforce(lab, node, "web", {"app": "web"}, ingress=[{"from": [objects.pods(**JOB)]}])
+    assert blocked(lab.n1, address)
+    script = (
+        f"nc -w 20 {address} 8080 | grep web && grep ^Tcp: /proc/net/snmp >/dev/termination-log && sleep {hook + 6}"
+    )
+    told = run_job(lab, f"job-{hook}", script, lifecycle={"postStart": {"exec": {"command": ["sleep", str(hook)]}}})
+    counters = dict(zip(*map(str.split, told.splitlines()), strict=True))
     gave_up = lab.n1.agent.metric("peer_waits_total") - lab.n1.agent.metric('peer_waits_total{result="confirmed"}')
-    assert lab.n2.agent.metric('drops_total{cause="ingress"}') == 0 or gave_up
+    assert counters["RetransSegs"] == "0" or gave_up
     lab.api.delete(objects.policy(lab.key("web")))
-    eventually(lambda: answerer(lab.client, lab.n1.addresses[4], 80), "web")
+    eventually(lambda: answerer(lab.n1, address, 8080), "web")
 
 
 def test_a_rolling_upgrade_fails_no_request_and_leaves_status_alone(lab):
