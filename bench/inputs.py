@@ -45,6 +45,8 @@ def endpoints(of, addresses, suffix=""):
 
 def pod(key, node, app):
     body = objects.pod(key, node, {"app": app, **_chart_labels(app)}, [{"name": "http", "containerPort": 8080}])
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": app, "uid": app, "controller": True}
+    body["metadata"]["ownerReferences"] = [owner]
     body["spec"]["containers"][0] |= {
         "env": [{"name": f"SETTING_{each}", "value": "a value of ordinary length"} for each in range(8)],
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},

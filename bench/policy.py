@@ -127,6 +127,7 @@ def _size(pods):
     lab, rng, size = Lab(start=False), inputs.seeded(), f"{pods} pods"
     (namespaces, far_pods), plugin = populate(lab, pods, rng), install_plugin(lab)
     lab.restart_agents()
+    checked_up = time.monotonic() + 35  # The agent's first check-up is no part of being idle.
     local = [
         wired(lab, plugin, f"{rng.choice(namespaces)}/local{n}", labels={"app": f"a{n % 10}"})
         for n in range(pods * 11 // 1000)
@@ -139,6 +140,7 @@ def _size(pods):
     _adds(lab, plugin, size)
     _enforcement(lab, size)
     _events(lab, far_pods, size)
+    time.sleep(max(0, checked_up - time.monotonic()))
     cpu = cpu_seconds(process := lab.n1.agent.process)
     time.sleep(20)
     show(f"{size}: memory; idle CPU", f"{memory(process):.0f} MiB; {(cpu_seconds(process) - cpu) * 5:.2f}% of a core")

@@ -66,7 +66,9 @@ def _contest(lab, trial, name, count):
         else lab.start_kube_proxy(node, name, "--iptables-min-sync-period=1ms")
     )
     trial.until_served()
-    start, resident = time.perf_counter() - began, memory(process)
+    start = time.perf_counter() - began
+    time.sleep(1)
+    resident = memory(process)
     times = trial.changes(30 if name == "nodegate" or count <= 100 else 7, process)
     show(f"{count} Services, {name}: start to first connection", f"{start:.2f} s, {resident:.0f} MiB")
     show(f"{count} Services, {name}: slice write to connection", spread(times))

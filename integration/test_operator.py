@@ -94,7 +94,7 @@ def test_status_counts_connections_and_says_why_a_service_waits(lab):
     for address in (*lab.n1.addresses.values(), lab.n1.addresses[4]):
         assert reaches(lab.client, address, 80)
     serving, empty, far = json.loads(lab.command("status", "-o", "json").stdout)["services"]
-    assert (serving["connections"], serving["backends"], serving["waiting"]) == (3, 2, None)
+    assert (serving["connections"], serving["backends"], serving["waiting"]) == (3, 1, None)
     assert "no ready endpoint" in empty["waiting"] and "no endpoint is on this node" in far["waiting"]
     assert lab.n1.agent.metric(f'service_connections_total{{service="{lab.key("a-serving")}"}}') == 3
     assert json.loads(lab.command("matrix", *lab.flags, "-o", "json").stdout)

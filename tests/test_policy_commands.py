@@ -66,6 +66,8 @@ FAULTS = {
     "did you mean matchLabels": POLICY.replace("matchLabels", "matchLabel"),
     "did you mean namespace": POLICY.replace("namespace:", "namespce:"),
     "did you mean NetworkPolicy": POLICY.replace("NetworkPolicy", "Networkpolicy"),
+    "did you mean List": "kind: list\nitems: []\n",
+    "non-breaking spaces": POLICY.replace("podSelector:\n", "podSelector:\xc2\xa0\n"),
     "appears twice": POLICY.replace("---\n", ""),
     "without quotes": POLICY.replace("5432", '"5432"'),
     "policyTypes": POLICY.replace("Egress", "egress"),

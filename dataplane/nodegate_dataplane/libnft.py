@@ -1,6 +1,7 @@
 """The official nftables binding."""
 
 import contextlib
+import ctypes
 import json
 import os
 import socket
@@ -11,6 +12,8 @@ from .errors import KernelError
 from .listing import Listing
 from .ruleset import TABLE
 from .script import FAMILIES
+
+_LARGE = 100_000
 
 
 class Rejected(KernelError):
@@ -27,6 +30,9 @@ class Nft:
 
     def run(self, script: str) -> str:
         code, output, report = self._nft.cmd(script)
+        if len(script) + len(output) > _LARGE:
+            # libnftables has used kilobytes for each element, and glibc would keep them.
+            ctypes.CDLL(None).malloc_trim(0)
         if code:
             raise Rejected(report.partition("\n")[0])
         return str(output)

@@ -46,7 +46,9 @@ def explain(
     from nodegate.policy.explanation import explanation
 
     wanted = _port(port)
-    found = explanation(flags.read_cluster(manifests, kubeconfig), source, target, wanted, audit=audit)
+    # An address can be any pod's, but two names need only their own namespaces.
+    namespaces = {each.partition("/")[0] for each in (source, target)} if "/" in source and "/" in target else {""}
+    found = explanation(flags.read_cluster(manifests, kubeconfig, namespaces), source, target, wanted, audit=audit)
     if output == "json":
         display.as_json(found)
     else:

@@ -1,6 +1,7 @@
 """Flags that several commands share. Each can also be given as NODEGATE_ and its name in capitals."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,13 +43,11 @@ audit = switch("audit", "off", "Report what policy would drop, and let it throug
 
 def usual_kubeconfig(given: str | None) -> str:
     """As kubectl chooses; nothing means the pod's service account."""
-    import os
-
     home = os.path.expanduser("~/.kube/config")
     return given or os.environ.get("KUBECONFIG") or (home if os.path.exists(home) else "")
 
 
-def read_cluster(files: Path | None, credentials: str | None) -> "Cluster":
+def read_cluster(files: Path | None, credentials: str | None, namespaces: Collection[str] = ("",)) -> "Cluster":
     """All that policy depends on."""
     import gc
 
@@ -63,4 +62,4 @@ def read_cluster(files: Path | None, credentials: str | None) -> "Cluster":
     from nodegate.model import kinds
 
     wanted = kinds.NAMESPACE, kinds.NODE, kinds.POLICY, kinds.POD
-    return asyncio.run(snapshot(usual_kubeconfig(credentials), wanted))
+    return asyncio.run(snapshot(usual_kubeconfig(credentials), wanted, namespaces))

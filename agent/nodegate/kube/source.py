@@ -39,8 +39,10 @@ class ClusterSource:
         )
 
 
-async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind]) -> Cluster:
+async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: Iterable[str] = ("",)) -> Cluster:
+    """By default, of every namespace."""
     cluster = Cluster()
+    scopes = ((kind, each) for kind in wanted for each in ([""] if kind in kinds.CLUSTER_WIDE else namespaces))
     async with Api(kubeconfig) as api:
-        await asyncio.gather(*(Reflector(api, kind, cluster.apply).read() for kind in wanted))
+        await asyncio.gather(*(Reflector(api, kind, cluster.apply).read(namespace) for kind, namespace in scopes))
     return cluster

@@ -4,6 +4,7 @@ import difflib
 import functools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _WORKLOADS = dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSe
     "ReplicationController": _TEMPLATE,
     "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
 }
+_PASTED = {b"\xc2\xa0": "non-breaking spaces", b"\n\t": "lines indented with tabs", b"\n```": "a Markdown fence"}
 _NAME = re.compile(r"[^/\s]{1,253}")
 
 
@@ -56,16 +58,22 @@ def read_bytes(data: bytes, name: str) -> list[Entry]:
     try:
         for line, document in parse_documents(data):
             entries += _entries(document, line, "")
-    except YamlError as error:
-        raise Problem(f"{name}:{error.line}: {error.problem}") from error
     except ValueError as error:
-        raise Problem(f"{name}:{line}: {error}") from error
+        line, problem = (error.line, error.problem) if isinstance(error, YamlError) else (line, str(error))
+        hints = "".join(f"; the file holds {what}" for mark, what in _PASTED.items() if mark in b"\n" + data)
+        raise Problem(f"{name}:{line}: {problem}{hints}") from error
     return entries
 
 
 @functools.lru_cache(maxsize=256)
-def _is_misspelt_policy(kind: str) -> bool:
-    return bool(difflib.get_close_matches(kind.lower(), ["networkpolicy"], cutoff=0.88))
+def _kind_meant(kind: str) -> str | None:
+    """The kind that we read, of which this one is a misspelling."""
+    known = {each.lower(): each for each in (*_KINDS, *_WORKLOADS, "List")}
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind).lower())
+    meant = known.get(letters) or (
+        difflib.get_close_matches(letters, ["networkpolicy"], cutoff=0.88) and "NetworkPolicy"
+    )
+    return meant if meant and meant != kind else None
 
 
 def _entries(document: Any, line: int, implied_kind: str) -> Iterator[Entry]:
@@ -86,8 +94,8 @@ def _entries(document: Any, line: int, implied_kind: str) -> Iterator[Entry]:
         yield _entry(_KINDS[kind], document, line)
     elif kind in _WORKLOADS:
         yield _template(document, _WORKLOADS[kind], line)
-    elif kind != "NetworkPolicy" and "." not in group.removesuffix(".k8s.io") and _is_misspelt_policy(kind):
-        raise ValueError(f"unknown kind {kind!r}; did you mean NetworkPolicy?")
+    elif "." not in group.removesuffix(".k8s.io") and (meant := _kind_meant(kind)):
+        raise ValueError(f"unknown kind {kind!r}; did you mean {meant}?")
 
 
 def _without_nulls(value: Any, name: str = "") -> Any:
@@ -118,7 +126,7 @@ def _entry(kind: kinds.Kind, document: dict[str, Any], line: int) -> Entry:
 
 
 def _default(kind: kinds.Kind, metadata: wire.Metadata) -> None:
-    metadata.namespace = "" if kind in (kinds.NAMESPACE, kinds.NODE) else metadata.namespace or "default"
+    metadata.namespace = "" if kind in kinds.CLUSTER_WIDE else metadata.namespace or "default"
     if not _NAME.fullmatch(metadata.name) or not _NAME.fullmatch(metadata.namespace or "-"):
         raise ValueError("metadata needs a name, and no name may hold a slash or a space")
     metadata.uid = metadata.uid or metadata.key

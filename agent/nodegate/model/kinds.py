@@ -26,6 +26,7 @@ SERVICE = Kind("Service", "", "services", wire.Service, read_service.service)
 SLICE = Kind("EndpointSlice", "discovery.k8s.io", "endpointslices", wire.Slice, read_core.endpoint_slice)
 LEASE = Kind("Lease", "coordination.k8s.io", "leases", wire.Lease, read_core.lease)
 
+CLUSTER_WIDE = (NAMESPACE, NODE)
 WATCHED = (NAMESPACE, NODE, POLICY, POD, SERVICE, SLICE)
 
 # Takes a kind, a key, and the object or None where it is gone.

@@ -72,7 +72,7 @@ class Applier:
         if self._watch.tampered():
             self._tampered = True
             self.writer.distrust()
-            self.schedule("another program's change")
+            self.flush("another program's change")
 
     def _flush_if_pending(self) -> None:
         if self._pending_since is not None and self.problem:

@@ -49,6 +49,7 @@ class Leader:
         self._tokens: dict[str, list[str]] = {}
         self._grants: dict[str, Grant] = {}
         self._allocated_for: dict[str, Service] = {}
+        self._in_pools: set[str] = set()
         self._written: dict[str, _Written] = {}
         self._later: dict[str, float] = {}
         self._standing_by: set[str] = set()
@@ -89,13 +90,19 @@ class Leader:
 
     def _allocate(self, batch: list[str]) -> None:
         services, eligibility = self._cluster.services, self._eligibility
-        if not self._settings.pools or all(self._is_allocated(key) for key in batch):
+        if not self._settings.pools or all(self._is_allocated(key) or not self._touches_pools(key) for key in batch):
             return
         asking = [each for each in services.values() if eligibility.uses_pool(each) and eligibility.is_served(each)]
         shown = {address for each in services.values() for address in each.ingress}
         grants = allocate(self._settings, asking, shown, set(self._cluster.node_addresses))
         self.stale.update(key for key, each in grants.items() if self._grants.get(key) != each and key not in batch)
+        showing = (key for key, each in services.items() if any(map(self._settings.pool_of, each.ingress)))
+        self._in_pools = {*grants, *showing}
         self._grants, self._allocated_for = grants, {each.key: each for each in asking}
+
+    def _touches_pools(self, key: str) -> bool:
+        service = self._cluster.services.get(key)
+        return key in self._in_pools or (service is not None and self._eligibility.uses_pool(service))
 
     def _is_allocated(self, key: str) -> bool:
         return key in self._allocated_for and self._allocated_for[key] is self._cluster.services.get(key)

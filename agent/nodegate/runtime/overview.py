@@ -83,7 +83,7 @@ class Overview:
                     "ports": [str(each.port) for each in service.ports],
                     "addresses": list(service.ingress)
                     or sorted(balancer.answering if frontends and not self._agent.election else ()),
-                    "backends": len({address for each in frontends for address, _ in each.every_backend}),
+                    "backends": max((len(each.every_backend) for each in frontends), default=0),
                     "connections": connections[key[:120]],
                     "waiting": self._waiting(balancer, service),
                 }

@@ -1,0 +1,42 @@
+"""How long denied packets pass after `nft flush ruleset`."""
+
+import json
+import select
+import socket
+import time
+
+from nodegate.sandbox.agents import AgentProcess
+from nodegate.sandbox.network import Network
+from nodegate.sandbox.pods import Sandbox
+from nodegate.sandbox.traffic import connect
+from tests import objects
+
+from . import inputs
+from .measure import show, spread
+
+
+def _window(node, link, sink):
+    flush, arrivals = node.start("nft", "flush ruleset"), []
+    while not arrivals or time.perf_counter() - arrivals[-1] < 0.3:
+        link.send(b".")
+        while select.select([sink], [], [], 0.0005)[0]:
+            sink.recv(1)
+            arrivals.append(time.perf_counter())
+    flush.wait()
+    return (arrivals[-1] - arrivals[0]) * 1000
+
+
+def run():
+    for count in (50, 5000):
+        node, rng = Network().add_node(), inputs.seeded()
+        items = [objects.pod("a/db"), objects.pod("a/bad"), objects.policy("a/closed", ingress=[])]
+        for service in (inputs.service("a", each) for each in range(count)):
+            items += service, inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])
+        (path := node.folder / "all.json").write_text(json.dumps({"kind": "List", "items": items}))
+        agent = AgentProcess(node, "--manifests", path).start()
+        db, bad = Sandbox(node, "a/db").add(), Sandbox(node, "a/bad").add()
+        with db.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink, connect(bad, db.addresses[4], 9, "udp") as link:
+            sink.bind(("", 9))
+            times = [_window(node, link, sink) for _ in range(10)]
+            show(f"Denied packets pass, with {count} Services", spread(times))
+        agent.stop()
