@@ -21,7 +21,6 @@ def ask(run_dir: Path, what: str, timeout: float | None = 30) -> Iterator[Any]:
     except PermissionError:
         raise Problem(f"only root may ask the agent in {run_dir}") from None
     except (OSError, ValueError) as error:
-        raise Problem(
-            f"no agent answers in {run_dir} ({getattr(error, 'strerror', None) or error}): start it, or give its --run-dir"
-        ) from error
+        cause = getattr(error, "strerror", None) or error
+        raise Problem(f"no agent answers in {run_dir} ({cause}): start it, or give its --run-dir") from error
     raise Problem("the agent has stopped")
