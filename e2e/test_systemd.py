@@ -50,7 +50,7 @@ def furnish(root, lab, shared):
     (units / "trial.service").write_text(_UNIT)
     (root / "etc/hostname").write_text("n1\n")
     (root / "var/lib" / CONF / "10-flannel.conflist").write_text(
-        json.dumps({"name": "n", "plugins": [{"type": "bridge"}]})
+        json.dumps({"name": "n", "cniVersion": "1.0.0", "plugins": [{"type": "bridge"}]})
     )
     shutil.copy(lab.api.crt, root / "etc/nodegate/ca")
     (root / "etc/nodegate/kubeconfig").write_text(

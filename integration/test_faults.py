@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import signal
 import time
 
@@ -104,7 +103,7 @@ def test_a_damaged_or_cleared_run_directory_changes_no_verdict(lab):
             path.write_bytes((b"", b"\xff{", b'{"format": 1, "value": 5}')[number % 3])
         lab.n1.agent.start()
         assert "is damaged" in lab.n1.agent.log
-        shutil.rmtree(lab.n1.run_dir)
+        lab.n1.run_dir.rename(lab.n1.folder / "cleared")
         assert reaches(lab.pod("later", labels={"app": "good"}), db.addresses[4]) and reaches(good, db.addresses[4])
         lab.restart_agents(nodes=[lab.n1])
 

@@ -40,6 +40,7 @@ def test_an_ipv4_service_turns_local_with_and_without_ipv6_on_the_node(lab):
     eventually(lambda: lab.published(service), [N1, N2])
     lab.api.patch(service, {"spec": {"externalTrafficPolicy": "Local"}})
     eventually(lambda: lab.published(service), [N2])
+    lab.settle()
     assert reaches(lab.client, N2, 80).client == lab.client.addresses[4]
 
 
@@ -50,12 +51,13 @@ def test_reordered_ranges_write_nothing_and_a_flap_writes_once_each_way(lab):
     service = lab.service("web", 80, backends=backends, **options, **V4)
     eventually(lambda: lab.published(service), [N1, N2])
     lab.settle()
-    transactions, writes = total(lab, "transactions_total"), total(lab, "status_writes_total")
+    transactions, since = total(lab, "transactions_total"), lab.api.get(service)["metadata"]["resourceVersion"]
     lab.api.patch(service, {"spec": {"loadBalancerSourceRanges": ranges[::-1]}})
     for ready, expected in ((False, [N1]), (True, [N1, N2])):
         set_ready(lab, lab.n2, ready)
         eventually(lambda: lab.published(service), expected)
-    eventually(lambda: total(lab, "status_writes_total"), writes + 2)
+    watch = f"/api/v1/namespaces/{lab.namespace}/services?watch=1&timeoutSeconds=3&resourceVersion={since}"
+    assert len(lab.api.call("GET", watch, raw=True).splitlines()) == 3  # The reordering, and one write each way.
     assert total(lab, "transactions_total") == transactions
 
 
@@ -63,11 +65,13 @@ def test_a_settled_cluster_and_a_restart_write_nothing(lab):
     pod = lab.pod("web")
     options = {"sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ["192.168.50.0/24", "fd50::/64"]}
     service = lab.service("web", 80, "53/UDP", backends=[pod], **options)
-    lab.service("narrow", 81, backends=[pod], annotations={"nodegate.dev/node-addresses": "192.168.50.0/24"}, **options)
+    narrow = lab.service(
+        "narrow", 81, backends=[pod], annotations={"nodegate.dev/node-addresses": "192.168.50.0/24"}, **options
+    )
     peers = [objects.pods(app="x"), objects.block("192.168.0.0/16", "192.168.7.0/25"), objects.block("fd50::/64")]
     ports = [{"port": 8080}, {"port": 90, "endPort": 99}, {"protocol": "UDP"}, {"port": "http"}]
     lab.policy("mixed", ingress=[{"from": peers, "ports": ports}], egress=[{"to": peers, "ports": ports}])
-    eventually(lambda: len(lab.published(service)), 4)
+    eventually(lambda: (len(lab.published(service)), lab.published(narrow)), (4, [N1, N2]))
     lab.servers.serve(lab.n1, "host", 5353, "udp")
     with packets.open_stream(lab.client, N1, 53, "udp") as flow, packets.open_stream(lab.client, N1, 5353, "udp"):
         before, version = packets.rules(lab.n1), lab.api.get(service)["metadata"]["resourceVersion"]
@@ -90,6 +94,7 @@ def test_the_holder_keeps_its_ports_even_against_an_older_service_after_a_reboot
     eventually(lambda: (lab.published(older), lab.published(holder)), ([], [N1, N2]))
     assert lab.condition(older)["reason"] == "PortConflict"
     eventually(lambda: any(lab.key("holder") in each["message"] for each in lab.api.events(older)))
+    lab.settle()
     assert "held by Service" in lab.n1.agent.status()["services"][1]["waiting"]
     lab.n2.agent.stop()
     shutil.rmtree(lab.n2.run_dir)
@@ -203,7 +208,8 @@ def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
     lab.api.patch(
         service, {"metadata": {"finalizers": ["service.kubernetes.io/load-balancer-cleanup", "example.com/keep"]}}
     )
-    before = lab.api.set_status(service, {"loadBalancer": {"ingress": [{"ip": N1}, {"ip": N2}]}})
+    old_status = {"loadBalancer": {"ingress": [{"ip": each, "ipMode": "VIP"} for each in (N1, N2)]}}
+    before = lab.api.set_status(service, old_status)
     labels = {f"{P}/svcname": "web", f"{P}/svcnamespace": lab.namespace}
     svclb = lab.declare("svclb", labels=labels, ports=[{"containerPort": 80, "hostPort": 80}])
     lab.restart_agents()
@@ -213,6 +219,9 @@ def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
     lab.api.delete(svclb.object)
     eventually(lambda: answerer(lab.client, N1, 80), "web")
     eventually(lambda: lab.api.get(service)["metadata"]["finalizers"], ["example.com/keep"])
+    assert reaches(lab.client, N2, 80).server == "web"
+    lab.api.set_status(lab.n2.object, {"addresses": [{"type": "InternalIP", "address": "192.168.50.99"}]})
+    eventually(lambda: lab.published(service), [N1, "192.168.50.99"])
     lab.api.patch(service, {"metadata": {"finalizers": None}})
 
 
@@ -233,5 +242,5 @@ def test_it_backs_off_from_a_controller_that_rewrites_status(lab):
     with packets.Repeating(lambda: lab.api.set_status(service, {"loadBalancer": {"ingress": [{"ip": N1}]}}), 0.05):
         eventually(lambda: "StatusContested" in lab.reasons(service))
         time.sleep(1.5)
-        assert total(lab, "status_writes_total") <= writes + 1 + (time.monotonic() - began) / 5
+        assert total(lab, "status_writes_total") <= writes + 2 + (time.monotonic() - began) / 5
     eventually(lambda: lab.published(service), [N1, N2])

@@ -188,3 +188,24 @@ def test_reject_fails_fast(lab, db):
     for bad in (lab.pod("near", lab.n2), lab.pod("far")):
         for address in db.addresses.values():
             assert reaches(bad, address).server == reaches(bad, address, protocol="udp").server == "refused"
+
+
+def test_a_late_status_takes_no_address_from_a_live_sandbox(lab, db):
+    first = lab.pod("good", status=False)
+    lab.stop(first)
+    lab.stop(lab.sandbox_for(first.object, lab.n1).add())
+    new = lab.pod("new", addresses=first.addresses.values())
+    lab.show_status(first)
+    lab.settle()
+    assert [each["name"] for each in lab.n1.agent.status()["pods"]] == [new.key]
+    assert blocked(new, db.addresses[4]) and reaches(db, new.addresses[4])
+
+
+def test_a_sandbox_made_while_nodegate_was_away_outlives_the_old_condition(lab, db):
+    old = lab.pod("good")
+    lab.n1.agent.stop()
+    lab.stop(old)
+    shutil.rmtree(lab.n1.run_dir)
+    lab.show_status(new := lab.sandbox_for(old.object, lab.n1).wire())
+    lab.n1.agent.start()
+    assert reaches(new, db.addresses[4])

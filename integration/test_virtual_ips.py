@@ -57,7 +57,7 @@ def test_two_services_share_a_requested_address(lab):
         eventually(lambda target=(port, protocol): answerer(lab.client, "192.168.50.205", *target), protocol)
     third = lab.service("z-third", 953, annotations=asked, **V4)
     eventually(lambda: (lab.condition(third).get("reason"), lab.reasons(third)), ("AddressInUse", ["AddressInUse"]))
-    assert "is held by Service" in lab.n1.agent.status()["services"][2]["waiting"]
+    eventually(lambda: "is held by Service" in lab.n1.agent.status()["services"][2]["waiting"])
 
 
 def test_an_address_is_released_at_once_and_kept_across_restarts(lab):

@@ -60,3 +60,10 @@ def test_multus_is_never_copied(tmp_path):
     multus.write_text('{"type": "multus-shim", "clusterNetwork": "/host/etc/cni/net.d/10-flannel.conflist"}')
     chaining.chain(tmp_path, "/run/x")
     assert chaining.check(tmp_path) == default and not (tmp_path / chaining.SHADOW).exists()
+
+
+def test_a_version_that_cannot_chain_is_left_alone(tmp_path):
+    write(path := tmp_path / "10-old.conflist", "bridge", cniVersion="0.2.0")
+    with pytest.raises(chaining.NotChained, match="cniVersion"):
+        chaining.chain(tmp_path, "/run/x")
+    assert types(path) == ["bridge"]

@@ -129,3 +129,11 @@ def test_a_service_adds_no_chain_rule_or_set():
     planning.apply(plan, service, objects.endpoint_slice(service, 4, [(f"10.42.1.{n}", "n1") for n in range(2, 40)]))
     delta = planning.commit(plan)
     assert delta.added and not delta.changes_structure
+
+
+def test_the_gate_leaves_a_range_from_which_other_nodes_take_addresses():
+    plan = new_plan()
+    planning.apply(plan, objects.node("n1", ["10.0.0.0/24"]), objects.pod("a/far", "n2", addresses=["10.0.0.70"]))
+    assert plan.directory.own_ranges()  # Its node may be long gone, and its status stale.
+    planning.apply(plan, objects.node("n2", ["10.0.1.0/24"]))
+    assert not plan.directory.own_ranges()

@@ -167,6 +167,7 @@ class Lab:
         self.settle()
 
     def published(self, service):
+        self.api.written.add("Service")  # By the leader, and the other agents have yet to see it.
         return [each.get("ip") for each in self.api.get(service)["status"]["loadBalancer"].get("ingress", ())]
 
     def condition(self, service):

@@ -50,7 +50,7 @@ def doctor(
     from nodegate.kube.source import snapshot
     from nodegate.model import kinds
 
-    state: dict[str, Any] = {"node": os.uname().nodename, "enforcesPolicy": False, "problems": []}
+    state: dict[str, Any] = {"node": os.uname().nodename, "enforcesPolicy": False, "problems": [], "jobs": {}}
     findings = [Finding("agent", "warning", f"none answers in {run_dir}", "start it, or give its --run-dir")]
     with contextlib.suppress(Problem):
         state = next(client.ask(run_dir, "status"))
@@ -63,6 +63,8 @@ def doctor(
     facts = msgspec.structs.replace(
         facts,
         is_enforcing=state["enforcesPolicy"],
+        does_policy=state["jobs"].get("policy", True),
+        does_load_balancing=state["jobs"].get("loadBalancer", True),
         cni_conf_dir=str(cni_conf_dir or ""),
         cni_bin_dir=str(cni_bin_dir or ""),
         lease_namespace=lease_namespace,

@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from . import files
+from . import files, plugin
 
 PLUGIN = "nodegate-cni"
 SHADOW = "05-nodegate.conflist"
@@ -74,6 +74,8 @@ def chain(folder: Path, run_dir: str) -> bool:
             if not (named := _named_network(folder, multus)):
                 continue  # Multus copies the next file itself.
             path, config = named, _read(named)
+        if config.get("cniVersion") not in plugin.VERSIONS:
+            raise NotChained(f"{path} needs a cniVersion from {plugin.VERSIONS[0]} to {plugin.VERSIONS[-1]}")
         if "plugins" in config and (multus or path.name != _REWRITTEN):
             changed = entry not in config["plugins"] and _write(path, config | {"plugins": [*_others(config), entry]})
             shadow.unlink(missing_ok=True)

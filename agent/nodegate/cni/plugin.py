@@ -17,7 +17,7 @@ VARIABLES = ("CNI_COMMAND", "CNI_CONTAINERID", "CNI_IFNAME", "CNI_ARGS")
 BAD_VERSION, BAD_ENVIRONMENT, BAD_JSON, BAD_CONFIG, TRY_LATER, UNAVAILABLE = 1, 4, 6, 7, 11, 50
 
 # How long each command waits for an agent to appear, and then for its answer.
-_PATIENCE = {"ADD": (30, 40), "CHECK": (30, 40), "DEL": (0, 5), "GC": (0, 10), "STATUS": (0, 5)}
+_PATIENCE = {"ADD": (30, 40), "CHECK": (30, 40), "DEL": (0, 5), "GC": (0, 10), "STATUS": (5, 5)}
 _quote = _json.encode_basestring_ascii
 
 

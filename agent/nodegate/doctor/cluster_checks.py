@@ -52,6 +52,8 @@ async def peers(facts: Facts) -> Finding:
             return name
         return "" if answer else name
 
+    if not facts.does_policy:
+        return Finding("peers", "ok", "not needed, since the policy job is off")
     tried = random.sample(sorted(facts.peers), min(len(facts.peers), _PEERS_TRIED))
     if silent := sorted(filter(None, await asyncio.gather(*map(is_silent, tried)))):
         fix = f"open TCP {names.PEER_PORT} between the nodes' InternalIPs, and see that their agents run"

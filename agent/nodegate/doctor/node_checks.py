@@ -48,6 +48,8 @@ def forwarding(facts: Facts) -> Finding:
 
 
 def plugin(facts: Facts) -> Finding:
+    if not facts.does_policy:
+        return Finding("plugin", "ok", "not needed, since the policy job is off")
     if not facts.cni_conf_dir:
         return Finding("plugin", "ok", "not checked, since no --cni-conf-dir is given")
     fix = "start the agent with the --cni-conf-dir and --cni-bin-dir that the container runtime uses"
@@ -64,13 +66,18 @@ def plugin(facts: Facts) -> Finding:
 def rivals(facts: Facts) -> Iterator[Finding]:
     if not facts.has_cluster:
         return
-    for name, running, fix in (
-        ("ServiceLB", facts.servicelb and f"pod {facts.servicelb} runs here", "--disable=servicelb"),
-        ("kube-router", facts.kube_router, "--disable-network-policy"),
+    for name, is_replaced, running, fix in (
+        (
+            "ServiceLB",
+            facts.does_load_balancing,
+            facts.servicelb and f"pod {facts.servicelb} runs here",
+            "--disable=servicelb",
+        ),
+        ("kube-router", facts.does_policy, facts.kube_router, "--disable-network-policy"),
     ):
-        if running:
+        if running and is_replaced:
             yield Finding(
                 name, "warning", f"still on: {running}", f"restart each k3s server with {fix}, then each agent"
             )
         else:
-            yield Finding(name, "ok", "not running")
+            yield Finding(name, "ok", "keeps its job" if running else "not running")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import ssl
 import sys
@@ -16,8 +17,11 @@ from nodegate import __version__
 from nodegate.model import names
 from nodegate.model.errors import Problem
 
+log = logging.getLogger(__name__)
+
 MERGE, STRATEGIC = "application/merge-patch+json", "application/strategic-merge-patch+json"
-_CREDENTIALS_LAST = 600
+APPLY = "application/apply-patch+yaml"
+_CREDENTIALS_LAST, _CREDENTIALS_RETRY = 600, 30
 _CREDENTIALS_AT_MOST_EVERY = 2
 
 
@@ -96,7 +100,11 @@ class Api:
         # Others go on with the credentials in hand.
         if time.monotonic() > self._expires and not self._loading.locked():
             async with self._loading:
-                await self._load()
+                try:
+                    await self._load()
+                except (ApiError, OSError) as error:
+                    log.warning("the credentials in hand stay in use: %s", error)
+                    self._expires = time.monotonic() + _CREDENTIALS_RETRY
 
     @contextlib.asynccontextmanager
     async def open(

@@ -84,7 +84,7 @@ class Reflector:
             except msgspec.DecodeError as error:
                 raise ApiError(0, f"the list of {self.kind.plural} is not JSON: {error}") from error
             version = int(page.metadata.resource_version)
-            if scope and version <= self.version and self.watching:
+            if version <= self.version and self.watching:  # The watch has told all this, and more.
                 return version
             seen.update(self._take(each, version) for each in page.items or ())
             if not page.metadata.continue_token:

@@ -8,12 +8,13 @@ from nodegate.lb.status import Status
 from nodegate.model import kinds, names, wire
 from nodegate.model.objects import Pod, Published, Service
 
-from .api import MERGE, STRATEGIC, Api
+from .api import APPLY, MERGE, STRATEGIC, Api
 from .events import timestamp
 
 
 async def service_status(api: Api, service: Service, version: int, status: Status | None) -> bytes:
     """Write a status and drop ServiceLB's finalizers; with no status, take our condition away."""
+    path = f"{kinds.SERVICE.path(service.namespace, service.name)}/status"
     patch: dict[str, Any] = {"metadata": {"resourceVersion": str(version)}}
     if service.finalizers:
         patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = service.finalizers
@@ -26,8 +27,20 @@ async def service_status(api: Api, service: Service, version: int, status: Statu
         if not service.condition or service.condition.status != status.condition.status:
             condition["lastTransitionTime"] = timestamp()
         ingress = [{"ip": each, "ipMode": status.ip_mode} for each in status.ingress]
+        if ingress and status.ingress == service.ingress and service.status_writer != names.FIELD_MANAGER:
+            # A patch that changes nothing leaves the list another's, and it would look foreign once a node has gone.
+            claim: dict[str, Any] = {
+                "apiVersion": "v1",
+                "kind": "Service",
+                "status": {"loadBalancer": {"ingress": ingress}},
+            }
+            claim["metadata"] = {"name": service.name, "resourceVersion": str(version)}
+            answer = await api.call("PATCH", path, claim, APPLY, fieldManager=names.FIELD_MANAGER, force="true")
+            patch["metadata"]["resourceVersion"] = msgspec.json.decode(
+                answer, type=wire.Object
+            ).metadata.resource_version
         patch["status"] = {"loadBalancer": {"ingress": ingress or None}, "conditions": [condition]}
-    return await api.call("PATCH", f"{kinds.SERVICE.path(service.namespace, service.name)}/status", patch, STRATEGIC)
+    return await api.call("PATCH", path, patch, STRATEGIC)
 
 
 async def pod_addresses(api: Api, pod: Pod, published: Published) -> None:

@@ -69,11 +69,14 @@ class Eligibility:
     def is_served(self, service: Service) -> bool:
         return self.is_ours(service) and not service.deleting and not self.standby(service)
 
+    def is_fronted(self, service: Service) -> bool:
+        return bool(self._svclb[service.key])
+
     def standby(self, service: Service) -> str:
         """Why another controller still has this Service, if one does."""
         if service.take_over:
             return ""
-        if self._svclb[service.key]:
+        if self.is_fronted(service):
             return "ServiceLB's pods still serve it"
         if service.has_hostname:
             return "its status holds a hostname that another controller wrote"

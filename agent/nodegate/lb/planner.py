@@ -107,17 +107,22 @@ class Balancer:
 
     def _claim(self, service: Service | None) -> Claim | None:
         node = self._cluster.nodes.get(self._settings.node)
-        if not (service and node and self.eligibility.is_served(service)) or self.eligibility.exclusion(service, node):
+        eligibility = self.eligibility
+        if not (service and node and eligibility.is_ours(service)) or eligibility.exclusion(service, node):
             return None
-        ports = dict.fromkeys(each.port for each in service.ports)
-        if self.eligibility.uses_pool(service):
-            addresses = filter(self._settings.pool_of, service.ingress)
+        ports, is_served = dict.fromkeys(each.port for each in service.ports), eligibility.is_served(service)
+        if eligibility.uses_pool(service):
+            addresses = filter(self._settings.pool_of, service.ingress if is_served else ())
             return Claim(service, tuple(Slot(address, port) for address in addresses for port in ports))
-        inherited = service.condition is None and not {*node.internal, *node.external}.isdisjoint(service.ingress)
-        return Claim(service, tuple(Slot("", port) for port in ports), inherited)
+        is_listed = not {*node.internal, *node.external}.isdisjoint(service.ingress)
+        # While ServiceLB's pods go one by one, the ports are kept for the Service that has them.
+        is_reserved = is_listed and eligibility.is_fronted(service)
+        inherited = is_reserved or (is_listed and service.condition is None)
+        return Claim(service, tuple(Slot("", port) for port in ports), inherited) if is_served or is_reserved else None
 
     def _plan(self, key: str) -> None:
         claim = self.arbiter.claims[key] if key in self.arbiter.held else None
+        claim = claim if claim and self.eligibility.is_served(claim.service) else None
         for address in self._virtual_of.pop(key, ()):
             self.virtual.discard(address, key)
         virtual = {each.address for each in claim.slots if each.address} if claim else set()

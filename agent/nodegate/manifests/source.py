@@ -1,7 +1,6 @@
 """A watched folder as a source of objects."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -69,8 +68,10 @@ class FolderSource:
     def _listed(self) -> set[Path]:
         found: set[Path] = set()
         for folder, files in walk(self._root):
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 self._watch.add(folder)
+            except OSError as error:
+                raise Problem(f"cannot watch {folder}: {error.strerror}") from error
             found.update(files)
         return found
 

@@ -44,11 +44,16 @@ class Directory:
         self._claimed: dict[str, tuple[str, ...]] = {}
         self._outranked: Index[str, Holder] = Index()
         self._strays: Counter[str] = Counter()
+        self._intruders: dict[str, str] = {}  # Other nodes' pods in this node's ranges, with their nodes.
         self._ranges: dict[str, tuple[nets.Range, ...]] = {}
 
     def pod_ranges(self, node: str) -> tuple[nets.Range, ...]:
         """A node's pod CIDRs, unless its pods show that the network does not use them."""
         return () if self._strays[node] else self._ranges.get(node, ())
+
+    def own_ranges(self) -> tuple[nets.Range, ...]:
+        """This node's, unless other nodes take their pods' addresses from them too."""
+        return () if any(self._strays[each] for each in self._intruders.values()) else self.pod_ranges(self.node)
 
     def claimants(self, address: str) -> list[Holder]:
         return [self.holders[address], *self._outranked[address].values()] if address in self.holders else []
@@ -64,6 +69,10 @@ class Directory:
         for pod, step in ((new, 1), (old, -1)):
             if pod and self._is_stray(pod):
                 self._count_strays(pod.node, self._strays[pod.node] + step)
+        if old:
+            self._intruders.pop(old.key, None)
+        if new and self._intrudes(new):
+            self._intruders[new.key] = new.node
         if old and (not new or new.uid != old.uid):
             self._claim(old.uid, None)
         if new:
@@ -75,6 +84,8 @@ class Directory:
             self._strays.pop(name, None)
             self._ranges[name] = ranges
             self._count_strays(name, sum(map(self._is_stray, self.cluster.pods_on[name].values())), always=True)
+            if name == self.node:
+                self._intruders = {key: each.node for key, each in self.cluster.pods.items() if self._intrudes(each)}
         if ranges:
             self._ranges[name] = ranges
 
@@ -89,6 +100,11 @@ class Directory:
         """The cluster's present object for a pod seen earlier."""
         found = self.cluster.pods.get(pod.key)
         return found if found and found.uid == pod.uid else None
+
+    def _intrudes(self, pod: Pod) -> bool:
+        own = self._ranges.get(self.node, ())
+        is_live = pod.node != self.node and not (pod.host_network or pod.finished)
+        return is_live and any(nets.within(each, own) for each in pod.addresses)
 
     def _is_stray(self, pod: Pod) -> bool:
         ranges = self._ranges.get(pod.node)

@@ -98,7 +98,9 @@ def _tolerations(text: str) -> tuple[tuple[str, str, str, str], ...]:
 
 
 def _status_writer(metadata: wire.ServiceMetadata) -> str:
-    for entry in metadata.managed_fields or ():
-        if entry.fields and entry.fields.status and "f:ingress" in (entry.fields.status.load_balancer or ()):
-            return intern(entry.manager)
-    return ""
+    owners = [
+        each.manager
+        for each in metadata.managed_fields or ()
+        if each.fields and each.fields.status and "f:ingress" in (each.fields.status.load_balancer or ())
+    ]
+    return names.FIELD_MANAGER if names.FIELD_MANAGER in owners else intern(next(iter(owners), ""))

@@ -85,7 +85,7 @@ class NodePlan:
 
     def settle(self) -> None:
         self.follow_addresses()
-        if (ranges := self.directory.pod_ranges(self.settings.node)) != self._pod_ranges:
+        if (ranges := self.directory.own_ranges()) != self._pod_ranges:
             self._pod_ranges = ranges
             self.ruleset.put("pod ranges", (Element(POD_RANGES[each.version].id, str(each)) for each in ranges))
             if self.policy:

@@ -93,6 +93,6 @@ class PolicyPlanner:
         attachment = holder.attachment
         if attachment and attachment.port:
             yield from ports.parts(attachment, address, enforced)
-            ranges = self._directory.pod_ranges(self._settings.node)
+            ranges = self._directory.own_ranges()
             if attachment.bridge_is_private and not nets.within(address, ranges):
                 yield Element(judge.GATED_LINKS.id, f'"{attachment.bridge}"')

@@ -1,7 +1,9 @@
 """Makes virtual IPs reachable: as an address on one node's uplink, or as a route on every serving node."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import Iterator
 
 from nodegate.lb import failover
 from nodegate.lb.failover import Step, Watcher
@@ -23,6 +25,7 @@ class Announcer:
         self._applier, self._plan, self._balancer, self._follower = applier, applier.plan, balancer, follower
         self._places: dict[str, tuple[Segment, int]] = {}  # With this node's rank among the candidates.
         self._segments: dict[links.Link, Segment] = {}
+        self._refused: set[str] = set()
         self._changed = asyncio.Event()
         applier.after_commit.append(lambda _: self._wake())
         follower.on_change.append(self._wake)
@@ -65,9 +68,10 @@ class Announcer:
         for link in self._segments.keys() - {segment.link for segment, _ in self._places.values()}:
             self._segments.pop(link).close()
         for address in routed ^ self.routes:
-            links.set_host_route(address, present=address in routed)
-            self.routes ^= {address}
-            log.info("%s the route to %s", "added" if address in routed else "withdrew", address)
+            with self._alone(address):
+                links.set_host_route(address, present=address in routed)
+                self.routes ^= {address}
+                log.info("%s the route to %s", "added" if address in routed else "withdrew", address)
         held = set()
         for each in [each for each in self._follower.host.addresses.values() if each.is_ours]:
             if each.address in self._places and self._places[each.address][0].link.number == each.link:
@@ -88,11 +92,25 @@ class Announcer:
             step = watcher.tick(rank, link_up=segment.link.has_carrier)
             if step in (Step.TAKE, Step.RELEASE):
                 self._set(segment.link.number, address, present=step is Step.TAKE)
-            if step in (Step.TAKE, Step.ANNOUNCE):
+            if step in (Step.TAKE, Step.ANNOUNCE) and address not in self._refused:
                 segment.announce(address)
             elif step is Step.PROBE:
                 segment.probe(address)
 
     def _set(self, link: int, address: str, *, present: bool) -> None:
-        links.set_address(link, address, present=present)
-        log.info("this node %s for %s", "now answers" if present else "no longer answers", address)
+        with self._alone(address):
+            links.set_address(link, address, present=present)
+            log.info("this node %s for %s", "now answers" if present else "no longer answers", address)
+
+    @contextlib.contextmanager
+    def _alone(self, address: str) -> Iterator[None]:
+        """An address that the kernel refuses, as where IPv6 is off, must not hold up the others."""
+        try:
+            yield
+        except OSError as error:
+            if address not in self._refused:
+                log.warning("cannot serve the virtual IP %s here: %s", address, error)
+            self._refused.add(address)
+            self._changed.set()
+        else:
+            self._refused.discard(address)

@@ -49,6 +49,9 @@ class Chainer:
                 if str(error) != self.problem:
                     log.warning("the plugin is not chained: %s", error)
                 self.problem = str(error)
+                await asyncio.sleep(
+                    0.1 if isinstance(error, chaining.NotChained) else 2
+                )  # A failed write wakes the watch.
             await woken(watch.arrived, 2 if self.problem else None)
 
     def _chain(self, folder: Path) -> None:

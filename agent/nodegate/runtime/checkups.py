@@ -43,7 +43,9 @@ class Checkups:
             facts = msgspec.structs.replace(
                 gather(plan.cluster, plan.settings.node),
                 is_enforcing=bool(plan.policy) and not self._applier.problem,
-                cni_conf_dir=str(options.cni_conf_dir or "") if plan.policy else "",
+                does_policy=plan.settings.policy,
+                does_load_balancing=plan.settings.load_balancer,
+                cni_conf_dir=str(options.cni_conf_dir or ""),
                 cni_bin_dir=str(options.cni_bin_dir or ""),
                 lease_namespace=options.lease_namespace,
             )
@@ -64,7 +66,11 @@ class Checkups:
 
     async def _examine(self, facts: Facts) -> list[Finding]:
         command = (sys.executable, "-m", "nodegate.doctor.examination", self._options.kubeconfig)
-        child = await asyncio.create_subprocess_exec(*command, stdin=-1, stdout=-1, stderr=-1)
+        try:
+            child = await asyncio.create_subprocess_exec(*command, stdin=-1, stdout=-1, stderr=-1)
+        except OSError as error:
+            log.warning("the node's check-up cannot start: %s", error)
+            return []
         output, complaint = await child.communicate(msgspec.json.encode(facts))
         if child.returncode:
             log.warning("the node's check-up failed: %s", complaint.decode(errors="replace")[-300:])

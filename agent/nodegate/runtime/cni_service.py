@@ -50,6 +50,7 @@ class CniService:
         self._applier, self._source, self._store, self._follower = applier, source, store, follower
         self._sandboxes, self._sweeper, self._handshake = sandboxes, sweeper, handshake
         self._plan = applier.plan
+        self._looking_up: set[str] = set()  # Sandboxes whose ADD is waiting, until a DEL overtakes it.
 
     async def answer(self, fields: dict[str, str]) -> bytes:
         try:
@@ -94,13 +95,13 @@ class CniService:
         return self._applier.problem or self._follower.problem
 
     def _delete(self, request: Request) -> None:
+        self._looking_up.discard(request.sandbox)
         known = self._sandboxes.of_sandbox(request.sandbox)
         if not known and request.wiring.addresses and (pod := self._sandboxes.find_pod(request)):
             # A pod older than the plugin.
             held = self._plan.directory.attachments.get(pod.uid)
             if not (held and held.sandbox) and set(pod.addresses) == set(request.wiring.addresses):
-                self._sandboxes.update(known := self._sandboxes.describe(request, pod))
-                self._plan.follow_addresses()
+                known = self._sandboxes.describe(request, pod)
         if known and known.interface == request.interface:
             self._sandboxes.release(known)
 
@@ -108,8 +109,14 @@ class CniService:
         known = self._sandboxes.of_sandbox(request.sandbox)
         if known and known.addresses and known.interface != request.interface:
             return  # A secondary interface.
-        with _phase("lookup"):
-            pod = await self._look_up(request)
+        self._looking_up.add(request.sandbox)
+        try:
+            with _phase("lookup"):
+                pod = await self._look_up(request)
+            if request.sandbox not in self._looking_up:
+                raise CniError(plugin.TRY_LATER, f"the sandbox of {pod.key} was deleted while its ADD waited")
+        finally:
+            self._looking_up.discard(request.sandbox)
         self._follower.update()
         attachment = self._sandboxes.describe(request, pod)
         is_repeat = known is not None and known.addresses == attachment.addresses
@@ -135,7 +142,7 @@ class CniService:
         except OSError as error:
             message = f"cannot record {pod.key} in the run directory: {error.strerror}"
             raise CniError(plugin.TRY_LATER, message) from error
-        gated = directory.pod_ranges(self._plan.settings.node)
+        gated = directory.own_ranges()
         for address in () if is_repeat else attachment.addresses:
             # Behind the gate, a free address has had no flows since its last holder's were cleared.
             if address in directory.local or not nets.within(address, gated):

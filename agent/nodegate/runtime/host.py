@@ -59,7 +59,7 @@ class HostFollower:
         if not (self._plan.policy and self._applier.enforcing.is_set()):
             return
         directory = self._plan.directory
-        ranges = directory.pod_ranges(self._plan.settings.node)
+        ranges = directory.own_ranges()
         gateways = {each.link for each in self.host.addresses.values() if nets.within(each.address, ranges)}
         named = {each.bridge for each in directory.attachments.values()}
         bridges = (each for each in self.host.links.values() if each.kind == "bridge")

@@ -29,6 +29,7 @@ _FIRST_TRUCE, _LONGEST_TRUCE = 5, 600
 
 
 class _Written(NamedTuple):
+    uid: str
     status: Status
     overwrites: int = 0
     wait_until: float = 0
@@ -51,6 +52,7 @@ class Leader:
         self._allocated_for: dict[str, Service] = {}
         self._in_pools: set[str] = set()
         self._written: dict[str, _Written] = {}
+        self._failures: dict[str, int] = {}
         self._later: dict[str, float] = {}
         self._standing_by: set[str] = set()
 
@@ -108,7 +110,7 @@ class Leader:
         return key in self._allocated_for and self._allocated_for[key] is self._cluster.services.get(key)
 
     async def _reconcile(self, key: str) -> bool:
-        """Return whether a write failed."""
+        """Return whether the API server needs a rest."""
         service = self._cluster.services.get(key)
         self._index(key, service)
         if not service or not self._eligibility.is_served(service):
@@ -134,6 +136,7 @@ class Leader:
             self._by_token.update(dict.fromkeys(self._tokens[key], key))
         else:
             self._standing_by.discard(key)
+            self._failures.pop(key, None)
 
     async def _leave(self, service: Service) -> bool:
         is_ours = self._eligibility.is_ours(service)
@@ -148,11 +151,11 @@ class Leader:
     async def _in_truce(self, service: Service, status: Status) -> bool:
         """Having to write the same status twice means that someone undid it. Each time, wait longer."""
         last, now = self._written.get(service.key), time.monotonic()
-        if not last or last.status != status or (last.wait_until and now >= last.wait_until):
+        if not last or last[:2] != (service.uid, status) or (last.wait_until and now >= last.wait_until):
             return False
         if not last.wait_until:
             seconds = min(_FIRST_TRUCE << last.overwrites, _LONGEST_TRUCE)
-            last = self._written[service.key] = _Written(status, last.overwrites + 1, now + seconds)
+            last = self._written[service.key] = _Written(service.uid, status, last.overwrites + 1, now + seconds)
             await self._tell(
                 service, "StatusContested", "another controller rewrites its status, so nodegate backs off"
             )
@@ -166,16 +169,17 @@ class Leader:
         try:
             answer = await writes.service_status(self._api, service, self._services.versions[key], status)
         except ApiError as error:
-            self._later[key] = time.monotonic() + max(error.retry_after, 0.1)
-            if error.status in (404, 409, 422):  # The Service has changed; its event is on the way.
-                return False
-            log.warning("cannot write the status of Service %s: %s", key, error)
-            return True
+            failures = self._failures[key] = self._failures.get(key, 0) + 1
+            self._later[key] = time.monotonic() + max(error.retry_after, 0.05 * (1 << min(failures, 9)))
+            if failures == 3:  # The first usually means that the Service has changed, and its event is on the way.
+                log.warning("cannot write the status of Service %s: %s", key, error)
+            return error.status in (0, 429)
+        self._failures.pop(key, None)
         metrics.STATUS_WRITES.inc()
         self._services.offer(answer)
         if status:
             last = self._written.get(key)
-            self._written[key] = _Written(status, last.overwrites if last and last.status == status else 0)
+            self._written[key] = _Written(service.uid, status, last.overwrites if last and last.status == status else 0)
             log.info("Service %s: %s at %s", key, status.condition.reason, ", ".join(status.ingress) or "no address")
             await self._explain(service, status)
         return False

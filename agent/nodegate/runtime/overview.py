@@ -38,6 +38,7 @@ class Overview:
             "leader": agent.election.leader if agent.election else None,
             "enforcesPolicy": settings.policy and agent.applier.enforcing.is_set() and not agent.applier.problem,
             "resourceVersions": {each.kind.plural: each.version for each in self._reflectors()},
+            "jobs": {"policy": settings.policy, "loadBalancer": settings.load_balancer},
             "audit": settings.audit,
             "skippedPeers": sorted(agent.handshake.peers.skipped) if agent.handshake else [],
             "fastPath": {"state": state, **(fast.programs.carried()._asdict() if fast.programs else {})},

@@ -125,17 +125,26 @@ class Sandboxes:
         for step in self.on_missed_add:
             step(pod)
         if released or pod.published:
-            wiring = protocol.Wiring(pod.addresses)
-            self.attach(self.describe(Request("ADD", "", "", "", {}, wiring), pod))
+            self._adopt_status(pod)
         self._review()
+
+    def _adopt_status(self, pod: Pod) -> None:
+        """For a pod whose status is hidden by what an earlier sandbox left."""
+        if not self._is_taken(pod, pod.addresses):
+            self.attach(self.describe(Request("ADD", "", "", "", {}, protocol.Wiring(pod.addresses)), pod))
+
+    def _is_taken(self, pod: Pod, addresses: tuple[str, ...]) -> bool:
+        """Whether another pod's sandbox has one of the addresses, which makes news of this pod old."""
+        claims = (each for address in addresses for each in self._directory.claimants(address))
+        return any(each.attachment and each.attachment.sandbox and each.pod.uid != pod.uid for each in claims)
 
     def review(self) -> None:
         """Release what has lost its interface, and adopt what the runtime has wired without us."""
         present = {each.name for each in self._host.links.values()}
         attachments = self._directory.attachments
         for each in list(attachments.values()):
-            current = self._directory.current(each.pod)
-            if (each.port not in present) if each.port else (not current and not (each.addresses and each.sandbox)):
+            awaits_del = each.addresses and each.sandbox and self._applier.enforcing.is_set()
+            if (each.port not in present) if each.port else not (awaits_del or self._directory.current(each.pod)):
                 self.release(each)
         known = {each.sandbox for each in attachments.values()}
         for request in protocol.cached_results(self._cache_dir, known):
@@ -147,3 +156,7 @@ class Sandboxes:
                 found = self.describe(request, pod)
                 if found.port:
                     self.attach(found)
+        for pod in self._plan.cluster.pods_on[self._plan.settings.node].values():
+            is_running = pod.addresses and pod.ready and not pod.finished and pod.uid not in attachments
+            if is_running and pod.published and set(pod.published.addresses) != set(pod.addresses):
+                self._adopt_status(pod)

@@ -75,7 +75,7 @@ class Sweeper:
     def _sweep_everything(self) -> None:
         """For when changes may have gone unseen: at the start, and after the rules were missing."""
         directory, balancer = self._plan.directory, self._plan.balancer
-        if self._plan.policy and (ranges := directory.pod_ranges(self._plan.settings.node)):
+        if self._plan.policy and (ranges := directory.own_ranges()):
             self._track(_UNKNOWN, partial(_delete, _unknown_flows(ranges, set(directory.local))))
         if balancer:
             now = balancer.programmed.at
