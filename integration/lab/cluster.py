@@ -174,7 +174,8 @@ class Lab:
         return next(iter(self.api.get(service)["status"].get("conditions", ())), {})
 
     def reasons(self, body):
-        return [each["reason"] for each in self.api.events(body)]
+        """Of nodegate's events; the API server records some of its own."""
+        return [each["reason"] for each in self.api.events(body) if each["source"].get("component") == "nodegate"]
 
     def command(self, *arguments, node=None):
         node = node or self.n1
