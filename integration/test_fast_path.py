@@ -1,6 +1,7 @@
 """The traffic tests of both jobs again with the fast path on, and what is particular to it."""
 
 import os
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -60,9 +61,6 @@ def test_balanced_flows_are_carried_with_right_checksums(lab, policy):
 def test_a_bulk_transfer_with_gso_arrives_whole(lab, version):
     pod, data = lab.pod("web", serves=()), os.urandom(30 << 20)
     lab.service("web", 80, backends=[pod])
-    eventually(
-        lambda: "nodegate" in lab.n1.run("tc", "filter", "show", "dev", pod.result["interfaces"][1]["name"], "egress")
-    )
     before = carried(lab.n1)
     with pod.socket(socket.AF_INET6, socket.SOCK_STREAM) as listener, ThreadPoolExecutor() as pool:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -150,3 +148,13 @@ def test_where_it_cannot_load_nftables_serves(lab, monkeypatch):
     assert "nowhere" in lab.n1.agent.status()["fastPath"]["state"]
     lab.service("web", 80, backends=[lab.pod("web")])
     packets.open_stream(lab.client, lab.n1.addresses[4], 80).close()
+
+
+def test_a_pod_is_attached_before_its_add_returns(lab):
+    """Attaching drops packets for a moment, which must not be the pod's first."""
+    pod = lab.declare("pod").wire()
+    assert pod.ours("ADD").returncode == 0
+    lab.n1.agent.process.send_signal(signal.SIGSTOP)
+    shown = lab.n1.run("tc", "filter", "show", "dev", pod.result["interfaces"][1]["name"], "egress")
+    lab.n1.agent.process.send_signal(signal.SIGCONT)
+    assert "nodegate" in shown

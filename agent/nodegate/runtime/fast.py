@@ -3,11 +3,13 @@
 import asyncio
 import logging
 
-from nodegate.waiting import woken
+from nodegate.model.directory import Holder
+from nodegate.waiting import Soon
 from nodegate_bpf import loader
 from nodegate_dataplane import tc
 from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.links import Link
+from nodegate_dataplane.writer import Commit
 
 from .applier import Applier
 from .host import HostFollower
@@ -20,6 +22,8 @@ class FastPath:
     def __init__(self, applier: Applier, follower: HostFollower, sweeper: Sweeper) -> None:
         self.programs: loader.Programs | None = None
         self.problem = ""
+        self._attached: dict[int, str] = {}
+        self._pods_changed = False
         self._applier, self._plan, self._follower, self._sweeper = applier, applier.plan, follower, sweeper
 
     async def run(self) -> None:
@@ -34,22 +38,32 @@ class FastPath:
             tc.detach_all()
             return
         log.info("the fast path is loaded")
-        changed, seen = asyncio.Event(), dict[int, str]()
-        self._applier.after_commit += [
-            lambda commit: programs.forget_flows() if commit else None,
-            lambda _: changed.set(),
-        ]
+        self._plan.address_observers.append(self._address_changed)
+        self._applier.after_commit.append(self._committed)
         self._sweeper.after_sweep.append(programs.forget_flows)
-        self._follower.on_change.append(changed.set)
-        while True:
-            if (wanted := self._wanted()) != seen:
-                tc.detach_all(keep=frozenset(wanted))
-                programs.set_links(wanted)
-                for number in wanted.keys() - seen.keys():
-                    self._attach(number, programs)
-                seen = wanted
-            await woken(changed)
-            await asyncio.sleep(0.05)
+        self._follower.on_change.append(Soon(self._follow_links, 0.05))
+        self._follow_links()
+
+    def _address_changed(self, address: str, old: Holder | None) -> None:
+        self._pods_changed |= address in self._plan.directory.local or bool(old and old.attachment)
+
+    def _committed(self, commit: Commit | None) -> None:
+        assert self.programs
+        if commit:
+            self.programs.forget_flows()
+        # Adding a qdisc makes an interface drop packets for a moment, so that must be over before ADD returns.
+        if self._pods_changed:
+            self._follow_links()
+
+    def _follow_links(self) -> None:
+        assert self.programs
+        self._pods_changed = False
+        if (wanted := self._wanted()) != self._attached:
+            tc.detach_all(keep=frozenset(wanted))
+            self.programs.set_links(wanted)
+            for number in wanted.keys() - self._attached.keys():
+                self._attach(number, self.programs)
+            self._attached = wanted
 
     def _attach(self, number: int, programs: loader.Programs) -> None:
         try:
