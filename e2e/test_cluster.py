@@ -1,12 +1,15 @@
 """The image and deploy/, under real kubelet, containerd and kube-proxy. The tests tell one story, in order."""
 
 import json
+import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from integration.lab import packets
 from integration.lab.apiserver import ROOT, Refused
-from integration.lab.cluster import Lab, answerer, blocked, eventually, reaches
+from integration.lab.cluster import TEST_PEER_WAIT, Lab, answerer, blocked, eventually, reaches
 from nodegate.model.errors import Problem
 from tests import objects
 
@@ -72,8 +75,20 @@ def run_job(lab, name, script, labels=JOB, **container):
     return state["terminated"].get("message", "")
 
 
+def apply_with_a_long_peer_wait(lab, overlay):
+    variable = {"name": "NODEGATE_PEER_WAIT", "value": str(TEST_PEER_WAIT)}
+    patch = [{"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": variable}]
+    with tempfile.TemporaryDirectory() as folder:
+        kustomization = {
+            "resources": [os.path.relpath(ROOT / "deploy" / overlay, folder)],  # kustomize refuses an absolute path.
+            "patches": [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}],
+        }
+        Path(folder, "kustomization.yaml").write_text(json.dumps(kustomization))
+        lab.api.kubectl("apply", "-k", folder)
+
+
 def roll_out(lab, overlay):
-    lab.api.kubectl("apply", "-k", ROOT / "deploy" / overlay)
+    apply_with_a_long_peer_wait(lab, overlay)
 
     def is_done():
         found = lab.api.get(DAEMONSET)
@@ -169,8 +184,7 @@ def test_an_allowed_job_reaches_the_other_node_at_once(lab, hook):
     )
     told = run_job(lab, f"job-{hook}", script, lifecycle={"postStart": {"exec": {"command": ["sleep", str(hook)]}}})
     counters = dict(zip(*map(str.split, told.splitlines()), strict=True))
-    gave_up = lab.n1.agent.metric("peer_waits_total") - lab.n1.agent.metric('peer_waits_total{result="confirmed"}')
-    assert counters["RetransSegs"] == "0" or gave_up
+    assert counters["RetransSegs"] == "0"
     lab.api.delete(objects.policy(lab.key("web")))
     eventually(lambda: answerer(lab.n1, address, 8080), "web")
 

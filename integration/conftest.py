@@ -1,12 +1,12 @@
 import pytest
 
-from .lab.cluster import Lab
+from .lab.cluster import TEST_PEER_WAIT, Lab
 
 
 @pytest.fixture(scope="module")
 def shared_lab(request):
     """One cluster for each module, which may describe it in LAB."""
-    lab = Lab(**getattr(request.module, "LAB", {}))
+    lab = Lab(peer_wait=TEST_PEER_WAIT, **getattr(request.module, "LAB", {}))
     yield lab
     lab.close()
 

@@ -8,7 +8,7 @@ from nodegate.sandbox.isolation import plugin_folder
 from nodegate.sandbox.traffic import connect
 from tests.objects import block, pods
 
-from .lab.cluster import Lab, answerer, blocked, eventually, reaches
+from .lab.cluster import TEST_PEER_WAIT, Lab, answerer, blocked, eventually, reaches
 from .test_lb_traffic import *  # noqa: F403
 
 del test_backends_get_even_shares  # noqa: F821
@@ -16,7 +16,7 @@ del test_backends_get_even_shares  # noqa: F821
 
 @pytest.fixture(scope="module", params=["iptables", "nftables"])
 def shared_lab(request):
-    lab = Lab()
+    lab = Lab(peer_wait=TEST_PEER_WAIT)
     for node in lab.nodes:
         lab.start_kube_proxy(node, request.param, "--iptables-min-sync-period=50ms", "--nodeport-addresses=primary")
     for node in lab.nodes:

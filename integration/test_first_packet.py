@@ -1,6 +1,7 @@
 """The promise: a pod's first packet gets the right verdict on every node, with its status withheld."""
 
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,9 +59,6 @@ def test_200_jobs_connect_on_their_first_syn_and_their_successors_inherit_nothin
     db = lab.pod("db", getattr(lab, where))
     lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**JOB)]}])
 
-    def unconfirmed():
-        return sum(lab.n1.agent.metric(f'peer_waits_total{{result="{each}"}}') for each in ("timeout", "skipped"))
-
     def job(number):
         pod = lab.declare(f"job-{number}", labels=JOB, last_host=pool).add()
         answers = [reaches(pod, each) for each in db.addresses.values()]
@@ -72,12 +70,32 @@ def test_200_jobs_connect_on_their_first_syn_and_their_successors_inherit_nothin
         return any(each.resent for each in answers)
 
     eventually(lambda: lab.n1.agent.status()["skippedPeers"], [])
-    before = unconfirmed()
     retried = sum(run_jobs(lab, 200, at_once, job))
-    print(f"{retried} of 200 jobs needed a second SYN")
-    # Only a wait that the agent gave up, on a machine stalled for a second, excuses a retry.
-    assert retried <= min(unconfirmed() - before, 40)
+    assert retried == 0, f"{retried} of 200 jobs needed a second SYN"
     assert leaks(lab, db.node, db) == []
+
+
+def test_add_waits_for_a_slow_node_for_as_long_as_the_peer_wait_allows(lab):
+    db = lab.pod("db", lab.n2)
+    lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**JOB)]}])
+    job = lab.declare("job", labels=JOB).wire()
+    lab.settle()
+    # The node answers questions but hears nothing from the API server, for longer than one question lasts.
+    stall = "table inet stall { chain input { type filter hook input priority 0; tcp sport 6443 drop; }; }"
+    lab.n2.run("nft", stall)
+    recovery = threading.Timer(2.5, lab.n2.run, ("nft", "delete table inet stall"))
+    recovery.start()
+    added = job.ours("ADD")
+    answer = reaches(job, db.addresses[4])
+    recovery.join()
+    assert added.returncode == 0
+    assert (answer.server, answer.resent) == ("db", 0)
+
+
+@pytest.mark.parametrize("seconds", ["0", "21", "nan"])
+def test_a_peer_wait_out_of_range_is_refused(lab, seconds):
+    refused = lab.command("agent", "--node-name", "n1", "--peer-wait", seconds)
+    assert refused.returncode == 2 and "--peer-wait must be from 0.1 to 20 seconds" in refused.stderr
 
 
 def test_a_pod_that_no_other_node_depends_on_costs_no_write(lab):
@@ -96,6 +114,7 @@ def test_a_dependency_that_appears_before_status_is_published_then(lab):
 
 @pytest.mark.parametrize("how", ["killed", "frozen"])
 def test_a_reused_address_gets_nothing_from_a_node_whose_agent_is_away(lab, how):
+    lab.restart_agents("--peer-wait=1", nodes=[lab.n1])
     db, open_pod = lab.pod("db", lab.n2), lab.pod("open", lab.n2)
     lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**JOB)]}])
     old = lab.pod("old", labels=JOB)

@@ -14,6 +14,8 @@ from tests import objects
 
 from .apiserver import KUBERNETES, ROOT, ApiServer, Refused, path_of, plural
 
+# Long enough for a stalled machine, so that a test may demand that no first SYN is ever lost.
+TEST_PEER_WAIT = 15
 _SWEPT = (
     "/api/v1/{}/services",
     "/api/v1/{}/pods",
@@ -48,7 +50,7 @@ def answerer(place, address, port, protocol="tcp"):
 
 
 class Lab:
-    def __init__(self, nodes=2, flags=(), start=True, main="bridge"):
+    def __init__(self, nodes=2, flags=(), start=True, main="bridge", peer_wait=None):
         self.network, self.servers, self.main = Network(), Servers(), main
         self.api = api = ApiServer(self.network)
         self.nodes = [self.network.add_node() for _ in range(nodes)]
@@ -61,6 +63,8 @@ class Lab:
         for node in self.nodes:
             node.object = api.create(objects.node(node.name, node.pod_cidrs, node.addresses.values()))
             node.agent = AgentProcess(node, *self.flags)
+            if peer_wait:
+                node.agent.environment["NODEGATE_PEER_WAIT"] = str(peer_wait)
         marker = objects.service(f"{self.add_namespace()}/marker", 1, type="ClusterIP")
         key = f"{self.namespaces.pop()}/marker"
         bodies = (

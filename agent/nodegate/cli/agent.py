@@ -10,6 +10,8 @@ from . import flags
 from .flags import flag, switch
 
 _log_format = flag("log-format", "How log lines look.", type=click.Choice(["text", "json"]), default="text")
+# The plugin gives ADD 40 seconds in all, so the wait must stay well below that.
+_MIN_PEER_WAIT, _MAX_PEER_WAIT = 0.1, 20
 
 
 @click.command()
@@ -24,6 +26,7 @@ _log_format = flag("log-format", "How log lines look.", type=click.Choice(["text
 @switch("policy", "on", "Enforce NetworkPolicy.")
 @flag("deny", "What a denied sender sees.", type=click.Choice(["drop", "reject"]), default="drop")
 @flags.audit
+@flag("peer-wait", "How long a new pod waits for other nodes' rules.", type=float, default=1.0, metavar="SECONDS")
 @switch("fast-path", "off", "Carry established flows in eBPF.")
 @switch("own-class-only", "off", "Serve only the class nodegate.dev/lb.")
 @flag("ip-mode", "Written to status; use Proxy under IPVS.", type=click.Choice(["VIP", "Proxy"]), default="VIP")
@@ -63,6 +66,10 @@ def agent(**given: Any) -> None:
         (given["default_pool"] not in (None, *(each.name for each in pools)), "--default-pool names no --address-pool"),
         (pools and given["manifests"], "--address-pool needs a cluster, whose Service status records each address"),
         (not (port.isdecimal() and int(port) <= 65535), "--http-address must be HOST:PORT"),
+        (
+            not _MIN_PEER_WAIT <= given["peer_wait"] <= _MAX_PEER_WAIT,
+            f"--peer-wait must be from {_MIN_PEER_WAIT} to {_MAX_PEER_WAIT} seconds",
+        ),
     ):
         if is_wrong:
             raise click.UsageError(complaint)
@@ -72,6 +79,7 @@ def agent(**given: Any) -> None:
         proxy_mode=given["ip_mode"] == "Proxy",
         node_addresses=allowed,
         pools=pools,
+        peer_wait=given["peer_wait"],
         default_pool=given["default_pool"] or "",
         **{
             key: given[key]

@@ -53,6 +53,7 @@ class Settings:
     servicelb_namespace: str = "kube-system"
     pools: tuple[Pool, ...] = ()
     default_pool: str = ""
+    peer_wait: float = 1.0  # Seconds that ADD waits for other nodes to confirm a new pod.
 
     def pool_of(self, address: str) -> Pool | None:
         return next((pool for pool in self.pools if nets.within(address, pool.ranges)), None)

@@ -27,7 +27,6 @@ from .store import Store
 
 log = logging.getLogger(__name__)
 
-_WAIT = 1.0
 _LEASE_CHECK_EVERY = 10
 
 
@@ -61,10 +60,11 @@ class Handshake:
         return replace(attachment, dependents=tuple(sorted(self._plan.dependents.of(pod))))
 
     async def announce(self, attachment: Attachment) -> None:
-        deadline, pod = time.monotonic() + _WAIT, attachment.pod
+        peer_wait = self._plan.settings.peer_wait
+        deadline, pod = time.monotonic() + peer_wait, attachment.pod
         nodes = set(attachment.dependents).union(*(self.creditors.get(each, ()) for each in attachment.addresses))
         if nodes or pod.addresses or pod.published or pod.uid in self._must_publish:
-            written, _ = await asyncio.wait([self._publisher.publish(pod.uid)], timeout=_WAIT)
+            written, _ = await asyncio.wait([self._publisher.publish(pod.uid)], timeout=peer_wait)
             if written:
                 question = Question(pod.uid, attachment.sandbox, attachment.addresses)
                 await asyncio.gather(*(self._wait_for(each, question, deadline - time.monotonic()) for each in nodes))
@@ -89,7 +89,7 @@ class Handshake:
             self._confirmed(node, question)
         else:
             metrics.PEER_WAITS.labels("timeout").inc()
-            if seconds > _WAIT / 2 and self.peers.skip(node):
+            if seconds > self._plan.settings.peer_wait / 2 and self.peers.skip(node):
                 log.warning("node %s did not confirm a new pod, and is not waited for until it answers", node)
 
     def _owe(self, address: str, holder: Holder) -> None:

@@ -9,7 +9,16 @@ from nodegate.model import names, nets
 from nodegate.model.cluster import Cluster
 from nodegate.waiting import Backoff
 
-from .peer_server import YES, Question
+from .peer_server import NO, YES, Question
+
+_PAUSE_BEFORE_ASKING_AGAIN = 0.02
+
+
+async def _exchange(source: str, target: str, question: Question) -> bytes:
+    reader, writer = await asyncio.open_connection(target, names.PEER_PORT, local_addr=(source, 0), limit=256)
+    with contextlib.closing(writer):
+        writer.write(msgspec.json.encode(question) + b"\n")
+        return await reader.readline()
 
 
 class Peers:
@@ -26,14 +35,14 @@ class Peers:
             return False
         try:
             async with asyncio.timeout(seconds):
-                reader, writer = await asyncio.open_connection(
-                    target, names.PEER_PORT, local_addr=(source, 0), limit=256
-                )
-                with contextlib.closing(writer):
-                    writer.write(msgspec.json.encode(question) + b"\n")
-                    applied = await reader.readline() == YES
+                answer = await _exchange(source, target, question)
+                # A peer says no when its own time limit ends, which can be before ours does.
+                while answer == NO:
+                    await asyncio.sleep(_PAUSE_BEFORE_ASKING_AGAIN)
+                    answer = await _exchange(source, target, question)
         except (OSError, ValueError):
             return False
+        applied = answer == YES
         if applied and question.addresses:
             self._backoffs.pop(name, None)
         return applied

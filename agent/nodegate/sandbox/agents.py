@@ -1,6 +1,7 @@
 """The real agent, as a process on a throwaway node."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -18,6 +19,8 @@ from .pods import installed
 class AgentProcess:
     def __init__(self, node: Node, *flags: object) -> None:
         self.node, self.flags = node, flags
+        self.program: tuple[object, ...] = (installed("nodegate"),)
+        self.environment: dict[str, str] = {}  # Added to this process's own.
         self.process: subprocess.Popen[str] | None = None
         self._log = node.folder / "agent.log"
 
@@ -35,7 +38,8 @@ class AgentProcess:
             self.node.folder / "results",
         )
         with open(self._log, "a") as log:
-            self.process = self.node.start(installed("nodegate"), "agent", *own, *self.flags, stdout=log, stderr=log)
+            command = (*self.program, "agent", *own, *self.flags)
+            self.process = self.node.start(*command, env=os.environ | self.environment, stdout=log, stderr=log)
         return self
 
     def wait_ready(self) -> "AgentProcess":
