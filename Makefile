@@ -5,8 +5,10 @@ SANDBOX := $(BIN)/python -m nodegate.sandbox
 
 RUN_PACKAGES := python3 python3-venv python3-nftables nftables iproute2 util-linux containernetworking-plugins
 LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev python3-dev \
-	python3-bpfcc ethtool
-E2E_PACKAGES := containerd runc buildah mmdebstrap busybox-static systemd-container
+	python3-bpfcc ethtool mmdebstrap debian-archive-keyring patchelf
+E2E_PACKAGES := containerd runc buildah busybox-static systemd-container
+# The release that the upgrade test starts from: 0.1.0.
+OLD_RELEASE := ff061683cacbaca7682c16f10a56cfca951be76f
 
 .PHONY: demo test lint unit integration e2e bench soak fuzz venv dev lab image image-klipper image-fast-path lock
 
@@ -60,6 +62,12 @@ dev: .venv/.dev-installed
 lab: dev
 	@scripts/apt-install.sh $(LAB_PACKAGES) $$(scripts/headers-package.sh)
 	@scripts/fetch-kubernetes.sh .tools/kubernetes
+	@scripts/fetch-nft.sh bookworm .tools/nft-1.0
+	@scripts/fetch-nft.sh trixie .tools/nft-1.1
+	@scripts/install-agent.sh . .tools/nft-1.0 .tools/nft-1.0/venv
+	@scripts/install-agent.sh . .tools/nft-1.1 .tools/nft-1.1/venv
+	@scripts/export-release.sh $(OLD_RELEASE) .tools/old-release
+	@scripts/install-agent.sh .tools/old-release .tools/nft-1.0 .tools/old-release/venv
 
 image:
 	scripts/build-image.sh agent nodegate $(TARBALL)
