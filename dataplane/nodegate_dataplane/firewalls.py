@@ -1,14 +1,13 @@
 """Other programs' filter tables, in iptables-legacy and in nftables, behind one interface."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from . import inventory, nft_child
 from .errors import KernelError
-from .libnft import Nft
 from .ruleset import TABLE
 
 OUR_COMMENT = "nodegate: pod traffic"
@@ -25,41 +24,44 @@ class FilterChain(NamedTuple):
     name: str
     hook: str
     drops_by_default: bool
-    rules: list[Rule]
 
 
 class Firewall(Protocol):
     name: str
     version: int  # 0 for both families.
     chains: list[FilterChain]
+    is_dormant: bool
+
+    def rules(self, chain: str) -> list[Rule]: ...
 
     def edit(self, rules: list[tuple[str, Rule]], chains: list[str], accepts: list[tuple[str, str, str]]) -> None:
         """In one step: delete rules and chains, and insert accepts, each (chain, "saddr" or "daddr", CIDR)."""
 
 
 class NftTable:
-    def __init__(self, nft: Nft, family: str, table: str) -> None:
-        self.name, self.version = f"nftables table {family} {table}", {"ip": 4, "ip6": 6}.get(family, 0)
-        self._nft, self._table = nft, {"family": family, "table": table}
-        listed = nft.json(json.dumps({"nftables": [{"list": {"table": {"family": family, "name": table}}}]}))
-        rules: dict[str, list[Rule]] = {}
-        for rule in (each["rule"] for each in listed if "rule" in each):
-            rules.setdefault(rule["chain"], []).append(self._rule(rule))
-        self.chains = [
-            FilterChain(each["name"], each.get("hook", ""), each.get("policy") == "drop", rules.get(each["name"], []))
-            for each in (entry["chain"] for entry in listed if "chain" in entry)
-            if each.get("type", "filter") == "filter"
-        ]
+    """A chain's rules are read when first asked for, since a table can have thousands of chains."""
+
+    def __init__(self, table: inventory.TableName, chains: list[FilterChain], *, is_dormant: bool) -> None:
+        self.name = f"nftables table {table}"
+        self.version = {"ip": 4, "ip6": 6}.get(table.family, 0)
+        self.chains = chains
+        self.is_dormant = is_dormant
+        self._table = {"family": table.family, "table": table.name}
+        self._rules: dict[str, list[Rule]] = {}
+
+    def rules(self, chain: str) -> list[Rule]:
+        if chain not in self._rules:
+            listed = nft_child.run({"list": {"chain": self._table | {"name": chain}}})
+            self._rules[chain] = [self._rule(entry["rule"]) for entry in listed if "rule" in entry]
+        return self._rules[chain]
 
     @staticmethod
     def _rule(rule: dict[str, Any]) -> Rule:
-        steps = [each for each in rule["expr"] if isinstance(each, dict) and "counter" not in each] or [{"": None}]
-        kind, detail = next(iter(steps[-1].items()))
-        if kind in ("jump", "goto"):
-            kind = detail["target"]
-        elif kind == "xt" and detail:
-            kind = detail.get("name", "").lower()
-        return Rule(kind, len(steps) == 1, rule.get("comment") == OUR_COMMENT, rule["handle"])
+        # nft gives a statement that has no JSON form as a string.
+        statements = [statement if isinstance(statement, dict) else {} for statement in rule.get("expr", ())]
+        statements = [statement for statement in statements if "counter" not in statement]
+        target = _target(statements[-1]) if statements else ""
+        return Rule(target, len(statements) == 1, rule.get("comment") == OUR_COMMENT, rule["handle"])
 
     def edit(self, rules: list[tuple[str, Rule]], chains: list[str], accepts: list[tuple[str, str, str]]) -> None:
         commands: list[dict[str, Any]] = []
@@ -71,7 +73,16 @@ class NftTable:
             commands.append({"insert": {"rule": self._table | rule}})
         commands += ({"delete": {"rule": self._table | {"chain": name, "handle": each.handle}}} for name, each in rules)
         commands += ({verb: {"chain": self._table | {"name": each}}} for verb in ("flush", "delete") for each in chains)
-        self._nft.json(json.dumps({"nftables": commands}))
+        nft_child.run(*commands)
+
+
+def _target(statement: dict[str, Any]) -> str:
+    kind, detail = next(iter(statement.items()), ("", None))
+    if kind in ("jump", "goto") and detail:
+        return str(detail["target"])
+    if kind == "xt" and isinstance(detail, dict):
+        return str(detail.get("name", "")).lower()
+    return kind
 
 
 class LegacyTable:
@@ -79,11 +90,16 @@ class LegacyTable:
         self.name, self.version = f"{'iptables' if version == 4 else 'ip6tables'}-legacy", version
         self._iptc, self._table = iptc, (iptc.Table if version == 4 else iptc.Table6)("filter")
         self._table.refresh()
+        self.is_dormant = False
         self.chains = []
-        for each in self._table.chains:
-            hook = each.name.lower() if each.is_builtin() else ""
-            drops = bool(hook) and each.get_policy().name == "DROP"
-            self.chains.append(FilterChain(each.name, hook, drops, [self._rule(rule) for rule in each.rules]))
+        for chain in self._table.chains:
+            hook = chain.name.lower() if chain.is_builtin() else ""
+            drops = bool(hook) and chain.get_policy().name == "DROP"
+            self.chains.append(FilterChain(chain.name, hook, drops))
+        self._rules = {chain.name: [self._rule(rule) for rule in chain.rules] for chain in self._table.chains}
+
+    def rules(self, chain: str) -> list[Rule]:
+        return self._rules[chain]
 
     @staticmethod
     def _rule(rule: Any) -> Rule:
@@ -117,11 +133,15 @@ class LegacyTable:
 
 
 def nft_tables() -> Iterator[Firewall]:
-    nft = Nft()
-    for each in (entry["table"] for entry in nft.json("list tables") if "table" in entry):
-        # kube-proxy's own table is large, and drops only what its Services ask for.
-        if each["family"] in ("ip", "ip6", "inet") and each["name"] not in (TABLE, "kube-proxy"):
-            yield NftTable(nft, each["family"], each["name"])
+    chains: dict[inventory.TableName, list[FilterChain]] = {}
+    for chain in inventory.ip_chains():
+        if chain.type in ("", "filter"):
+            chains.setdefault(chain.table, []).append(FilterChain(chain.name, chain.hook, chain.drops_by_default))
+    dormant = inventory.dormant_tables()
+    for table, its_chains in chains.items():
+        # kube-proxy's own table drops only what its Services ask for.
+        if table.name != "kube-proxy" and not table.name.startswith(TABLE):
+            yield NftTable(table, its_chains, is_dormant=table in dormant)
 
 
 def legacy_tables() -> Iterator[Firewall]:

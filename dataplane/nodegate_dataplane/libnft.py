@@ -7,6 +7,7 @@ import os
 import socket
 from typing import Any
 
+from .compatibility import require_readable_sets
 from .distribution import import_binding
 from .errors import KernelError
 from .listing import Listing
@@ -23,6 +24,7 @@ class Rejected(KernelError):
 class Nft:
     def __init__(self) -> None:
         binding = import_binding("nftables", "python3-nftables")
+        require_readable_sets()
         before = _netlink_ports()
         self._nft = binding.Nftables()
         # The kernel's notifications name the socket that made a change, and the binding does not tell its own.

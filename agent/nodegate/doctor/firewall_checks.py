@@ -13,6 +13,11 @@ from .finding import LEFTOVERS, Finding
 _CHAINS = ("KUBE-ROUTER-", "KUBE-POD-FW-", "KUBE-NWPLCY-")
 _SETS = ("KUBE-SRC-", "KUBE-DST-", "kube-router-local-pods")
 _ENDS = {"forward": ("saddr", "daddr"), "input": ("saddr",)}
+# For each hook: what a closed chain there drops, and the fix.
+_AT_RISK = {
+    "forward": ("forwarded traffic", "accept forwarded traffic from and to the pod CIDR"),
+    "input": ("pods' traffic to the host", "accept input from the pod CIDR, and TCP 9781 from other nodes"),
+}
 
 
 def _tables() -> list[Firewall]:
@@ -22,7 +27,7 @@ def _tables() -> list[Firewall]:
 def _refusal(table: Firewall, chain: FilterChain) -> str:
     """The rule that takes whatever no earlier one has accepted, if it refuses."""
     chains = {each.name: each for each in table.chains}
-    for number, rule in enumerate(chain.rules, 1):
+    for number, rule in enumerate(table.rules(chain.name), 1):
         if rule.is_unconditional and rule.target == "accept":
             return ""
         if rule.is_unconditional and rule.target in ("drop", "reject"):
@@ -36,9 +41,13 @@ def _refusal(table: Firewall, chain: FilterChain) -> str:
 def _remove_from(table: Firewall, facts: Facts) -> None:
     names = [each.name for each in table.chains if each.name.startswith(_CHAINS)]
     others = [each for each in table.chains if each.name not in names]
-    jumps = [(chain.name, rule) for chain in others for rule in chain.rules if rule.target in names]
+    jumps = [(chain.name, rule) for chain in others for rule in table.rules(chain.name) if rule.target in names]
     # kube-router accepted what its policies allowed, and a closed host firewall may have relied on that.
-    closed = [each for each in others if _refusal(table, each) and not any(rule.is_ours for rule in each.rules)]
+    closed = [
+        chain
+        for chain in others
+        if _refusal(table, chain) and not any(rule.is_ours for rule in table.rules(chain.name))
+    ]
     cidrs = [each for each in facts.pod_cidrs if table.version in (0, nets.version(each))]
     if any(each.hook in _ENDS for each in closed) and not facts.pod_cidrs:
         raise KernelError("the host firewall may rely on them, and this node's pod CIDR is not known")
@@ -63,18 +72,25 @@ def leftovers(facts: Facts, *, remove: bool) -> Finding:
     return Finding(LEFTOVERS, "fixed", f"removed from {places}")
 
 
-def host_firewall() -> Iterator[Finding]:
-    what = {
-        "forward": ("forwarded traffic", "accept forwarded traffic from and to the pod CIDR"),
-        "input": ("pods' traffic to the host", "accept input from the pod CIDR, and TCP 9781 from other nodes"),
-    }
-    found = [
-        Finding(
-            "host firewall", "warning", f"in {table.name}, {rule} may drop {what[chain.hook][0]}", what[chain.hook][1]
-        )
-        for table in _tables()
-        for chain in table.chains
-        if chain.hook in what and (rule := _refusal(table, chain))
-        if not any(each.is_ours or each.target == "FLANNEL-FWD" for each in chain.rules)
-    ]
-    yield from found or [Finding("host firewall", "ok", "nothing drops pods' traffic by default")]
+def _closed_chains(table: Firewall) -> Iterator[Finding]:
+    for chain in table.chains:
+        if chain.hook not in _AT_RISK:
+            continue
+        refusal = _refusal(table, chain)
+        accepts_pods = any(rule.is_ours or rule.target == "FLANNEL-FWD" for rule in table.rules(chain.name))
+        if refusal and not accepts_pods:
+            traffic, fix = _AT_RISK[chain.hook]
+            yield Finding("host firewall", "warning", f"in {table.name}, {refusal} may drop {traffic}", fix)
+
+
+def host_firewall() -> list[Finding]:
+    findings: list[Finding] = []
+    for table in _tables():
+        if table.is_dormant:
+            continue
+        try:
+            findings.extend(_closed_chains(table))
+        except KernelError as error:
+            fix = "see for yourself that it accepts pods' traffic, and TCP 9781 from other nodes"
+            findings.append(Finding("host firewall", "warning", f"cannot examine {table.name}: {error}", fix))
+    return findings or [Finding("host firewall", "ok", "nothing drops pods' traffic by default")]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nodegate.cni import chaining
 from nodegate_dataplane import links
+from nodegate_dataplane.compatibility import LibraryTooOld
 from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.libnft import Nft
 
@@ -27,6 +28,8 @@ def kernel() -> Finding:
     )
     try:
         Nft().check(_PROBE)
+    except LibraryTooOld as error:
+        return Finding("kernel", "fault", error.fault, error.FIX)
     except KernelError as error:
         return Finding("kernel", "fault", f"nftables cannot do what nodegate needs: {error}", fix)
     return Finding("kernel", "ok", f"Linux {os.uname().release} takes our rules")
