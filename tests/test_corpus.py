@@ -13,15 +13,7 @@ from nodegate.model.nets import merge_spans
 CORPUS = Path(os.environ.get("NETPOL_CORPUS", Path(__file__).parents[2] / "shared/corpus/netpol-analyzer"))
 CASES = sorted(each.parent.name for each in CORPUS.glob("*/expected.txt"))
 _PAIR = re.compile(r"^(\S+/\S+)\[\w+\] => (\S+/\S+)\[\w+\] : (.*)$", re.MULTILINE)
-# These cases come without their pods. They borrow another's, and are compared on the workloads that both name.
-_CLUSTER, _BANK = "with_end_port_example/manifests/*_list.yaml", "multiple_topology_resources_1/manifests/bank*"
-_BORROWED = {
-    "multiple_topology_resources_1": _CLUSTER,
-    "test_with_named_ports": _CLUSTER,
-    "semanticDiff-same-topologies-new1": _BANK,
-    "semanticDiff-same-topologies-old1": _BANK,
-}
-_WITHOUT_PODS = "semanticDiff-different-topologies-policy-a-with-ipblock"
+_HOST_NETWORK = re.compile(r'(hostNetwork"?: *)true')  # In YAML or JSON.
 
 
 def ports(text):
@@ -36,20 +28,12 @@ def ports(text):
 @pytest.mark.skipif(not CASES, reason=f"the corpus is not at {CORPUS}")
 @pytest.mark.parametrize("case", CASES or [""])
 def test_matrix_agrees(nodegate, tmp_path, case):
-    if case == _WITHOUT_PODS:
-        pytest.skip("no case in the corpus holds this one's pods")
     shutil.copytree(CORPUS / case / "manifests", tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    for each in CORPUS.glob(_BORROWED[case]) if case in _BORROWED else ():
-        shutil.copyfile(each, tmp_path / each.name)
-    for each in tmp_path.glob("bank*"):
+    for manifest in tmp_path.glob("bank*"):
         # That tool polices hostNetwork pods; to nodegate they are the node.
-        each.write_text(each.read_text().replace("hostNetwork: true", "hostNetwork: false"))
+        manifest.write_text(_HOST_NETWORK.sub(r"\1false", manifest.read_text()))
     expected = {(a, b): ports(text) for a, b, text in _PAIR.findall((CORPUS / case / "expected.txt").read_text())}
     done = nodegate("matrix", "--manifests", tmp_path, "-o", "json")
     assert done.exit_code == 0, done.output
     found = {(each["from"], each["to"]): each["ports"] for each in json.loads(done.output)}
-    if case in _BORROWED:
-        common = {name for pair in found for name in pair} & {name for pair in expected for name in pair}
-        found, expected = ({pair: v for pair, v in each.items() if common >= set(pair)} for each in (found, expected))
-        assert len(expected) >= 5
     assert found == expected
