@@ -1,11 +1,22 @@
-"""Addresses and ranges. An address is its canonical text, which shows its family."""
+"""Addresses and ranges. An address is its canonical text, which shows its family.
 
-import ipaddress
+`canonical` and `Range.parse` read text as Kubernetes does (ParseIPSloppy and ParseCIDRSloppy of k8s.io/utils/net):
+leading zeros are ignored and never mean octal, an IPv4-mapped IPv6 address is the IPv4 address, and a CIDR's host
+bits are cleared.
+"""
+
+import contextlib
+import re
 import socket
 from collections.abc import Iterable
 from typing import NamedTuple
 
 VERSIONS = (4, 6)
+
+_BITS = {4: 32, 6: 128}
+_LEADING_ZEROS = re.compile(r"(?<![^.:])0+(?=[0-9a-fA-F])")
+_PREFIX_LENGTH = re.compile(r"0*([0-9]{1,3})")
+_IPV4_MASK = 0xFFFFFFFF
 
 
 def version(address: str) -> int:
@@ -29,12 +40,36 @@ def text(value: int, ip_version: int) -> str:
     return socket.inet_ntop(socket.AF_INET6, value.to_bytes(16))
 
 
+def _lenient_number(address: str) -> int:
+    with contextlib.suppress(ValueError):  # Nearly every address is well formed, and this is much faster.
+        return number(address)
+    try:
+        return number(_LEADING_ZEROS.sub("", address))
+    except ValueError:
+        raise ValueError(f"{address!r} is not an IP address") from None
+
+
+def _is_ipv4_mapped(value: int) -> bool:
+    """Whether the number lies in ::ffff:0:0/96."""
+    return value >> 32 == 0xFFFF
+
+
 def canonical(address: str) -> str:
-    return text(number(address), version(address))
+    value = _lenient_number(address)
+    if _is_ipv4_mapped(value):
+        return text(value & _IPV4_MASK, 4)
+    return text(value, version(address))
 
 
 def order(address: str) -> tuple[int, int]:
     return version(address), number(address)
+
+
+def _prefix_length(digits: str, longest: int) -> int:
+    match = _PREFIX_LENGTH.fullmatch(digits)
+    if not match or int(match[1]) > longest:
+        raise ValueError(f"{digits!r} is not a prefix length")
+    return int(match[1])
 
 
 class Range(NamedTuple):
@@ -44,12 +79,20 @@ class Range(NamedTuple):
 
     @classmethod
     def parse(cls, cidr: str) -> "Range":
-        """Read a CIDR, whose host bits may be set."""
+        """Read a CIDR, or a single address."""
+        address, slash, length = cidr.strip().partition("/")
+        bits = _BITS[version(address)]
         try:
-            network = ipaddress.ip_network(cidr.strip(), strict=False)
+            value = _lenient_number(address)
+            host_bits = bits - _prefix_length(length, bits) if slash else 0
         except ValueError:
             raise ValueError(f"{cidr!r} is not a CIDR") from None
-        return cls(network.version, int(network[0]), int(network[-1]))
+        host_mask = (1 << host_bits) - 1
+        first, last = value & ~host_mask, value | host_mask
+        # The family is that of the masked address, so ::ffff:192.0.2.1/64 is the IPv6 range ::/64.
+        if _is_ipv4_mapped(first):
+            return cls(4, first & _IPV4_MASK, last & _IPV4_MASK)
+        return cls(version(address), first, last)
 
     def holds(self, address: str) -> bool:
         return version(address) == self.version and self.first <= number(address) <= self.last
