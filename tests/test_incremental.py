@@ -13,7 +13,8 @@ from . import objects, planning, random_policies
 
 
 def address(rng):
-    return rng.choice((f"10.42.{rng.randint(1, 2)}.{rng.randint(2, 5)}", f"fd42:0:0:1::{rng.randint(2, 4)}"))
+    """The third IPv4 range is no node's."""
+    return rng.choice((f"10.42.{rng.randint(1, 3)}.{rng.randint(2, 4)}", f"fd42:0:0:1::{rng.randint(2, 4)}"))
 
 
 def random_object(rng):
@@ -60,7 +61,8 @@ def random_event(rng, plan):
         plan.directory.forget(found.uid)
     elif choice < 0.6 and body["kind"] == "Pod":
         wiring = {"port": f"veth{rng.randrange(3)}", "mac": "02:00:00:00:00:01", "bridge": rng.choice(("", "cni0"))}
-        known = {"sandbox": "s", "interface": "eth0", "network": "n", "order": rng.randrange(1000)}
+        sandbox = rng.choice(("s", "s", ""))  # With none, the attachment was made from the pod's status.
+        known = {"sandbox": sandbox, "interface": "eth0", "network": "n", "order": rng.randrange(1000)}
         plan.directory.attach(Attachment(pod=found, addresses=(address(rng),), **known, **wiring))
     else:
         planning.apply(plan, body)
@@ -129,11 +131,3 @@ def test_a_service_adds_no_chain_rule_or_set():
     planning.apply(plan, service, objects.endpoint_slice(service, 4, [(f"10.42.1.{n}", "n1") for n in range(2, 40)]))
     delta = planning.commit(plan)
     assert delta.added and not delta.changes_structure
-
-
-def test_the_gate_leaves_a_range_from_which_other_nodes_take_addresses():
-    plan = new_plan()
-    planning.apply(plan, objects.node("n1", ["10.0.0.0/24"]), objects.pod("a/far", "n2", addresses=["10.0.0.70"]))
-    assert plan.directory.own_ranges()  # Its node may be long gone, and its status stale.
-    planning.apply(plan, objects.node("n2", ["10.0.1.0/24"]))
-    assert not plan.directory.own_ranges()

@@ -93,7 +93,8 @@ class Groups:
 
     def _place(self, live: _Live, address: str, holder: Holder | None) -> None:
         group, key = live.group, None
-        if holder and group.peer.pods.matches(holder.pod.labels):
+        # A pod is nobody's peer at a stray address. Its own named ports, which `local_only` lists, still apply.
+        if holder and (group.local_only or not holder.is_stray) and group.peer.pods.matches(holder.pod.labels):
             if not group.port:
                 key = address
             elif not group.local_only or address in self._directory.local:

@@ -33,6 +33,9 @@ class Sandboxes:
         self._review = Soon(self.review, 0.3)
         follower.on_change.append(self._review)
         applier.on_object.append(self._object_changed)
+        self._logged_strays: set[str] = set()  # Pod UIDs.
+        # After a commit and not at each event: half-way through the first list, any pod can seem to be a stray.
+        applier.after_commit.append(lambda _: self._log_new_strays())
 
     def find_pod(self, request: Request, *, by_name: bool = False) -> Pod | None:
         pod = self._plan.cluster.pods.get(request.pod_key)
@@ -118,6 +121,19 @@ class Sandboxes:
                 and not (known and (known.addresses or known.former == new.addresses))
             ):
                 self._started_without_add(new, known)
+
+    def _log_new_strays(self) -> None:
+        ranges = self._directory.ranges
+        strays = {pod.uid: pod for pod in ranges.stray_pods()}
+        for uid in strays.keys() - self._logged_strays:
+            pod = strays[uid]
+            log.warning(
+                "pod %s shows %s, outside the pod CIDRs of its node %s; that gives it no rights as a peer",
+                pod.key,
+                " and ".join(ranges.stray_addresses(pod)),
+                pod.node,
+            )
+        self._logged_strays = set(strays)
 
     def _started_without_add(self, pod: Pod, released: Attachment | None) -> None:
         metrics.UNCHAINED_PODS.inc()
