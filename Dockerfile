@@ -1,4 +1,4 @@
-ARG BASE=debian:12-slim
+ARG BASE=debian:13-slim
 
 FROM ${BASE} AS runtime
 RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-nftables nftables iptables \
@@ -27,6 +27,7 @@ RUN apt-get update && cd /tmp \
 FROM runtime AS agent
 COPY --from=build /opt/nodegate /opt/nodegate
 ENV PATH=/opt/nodegate/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENV NODEGATE_HOST_ROOT=/host
 ENTRYPOINT ["nodegate"]
 CMD ["agent"]
 

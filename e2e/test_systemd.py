@@ -1,38 +1,40 @@
 """The unit, under a real systemd. A script inside the container tries it, and writes down what it saw."""
 
 import json
-import os
 import shutil
 import subprocess
-from pathlib import Path
+
+import pytest
 
 from integration.lab.apiserver import ROOT
 from integration.lab.cluster import Lab
-from nodegate import __version__
 
+from . import images
 from .cgroups import ChildCgroup
-from .machines import CONF, IMAGES
+from .machines import CONF
 
 TRIAL = """
 show() { systemctl show nodegate -p ActiveState -p NRestarts | sort | xargs; }
 exec >/shared/seen 2>&1
+nft --version | grep -o 'v[0-9]*[.][0-9]*'
+nft 'add table inet f2b; add set inet f2b banned { type ipv4_addr; }'
 timeout 120 systemctl start nodegate; show
 for _ in $(seq 600); do /opt/nodegate/bin/nodegate status | grep -q ': ready' && break; sleep 0.2; done
 grep -l nodegate-cni /var/lib/%s/*
 touch /run/nodegate/kept; timeout 120 systemctl restart nodegate; ls /run/nodegate/kept
 systemctl kill --signal STOP nodegate
 for _ in $(seq 600); do [ "$(show)" = "ActiveState=active NRestarts=1" ] && break; sleep 0.2; done; show
+nft list ruleset | grep -x 'table inet nodegate {'
 journalctl -u nodegate >/shared/journal
 systemctl --force --force poweroff >/dev/null 2>&1
 """
 _UNIT = "[Unit]\nAfter=basic.target\n[Service]\nExecStart=/bin/sh /shared/trial\n"
 
 
-def buildah(*arguments):
-    environment = os.environ | {"CONTAINERS_STORAGE_CONF": str(IMAGES / "storage.conf")}
-    return subprocess.run(
-        ["buildah", *arguments], env=environment, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout.strip()
+@pytest.fixture
+def root(request):
+    with images.root_of(request.param) as folder:
+        yield folder
 
 
 def furnish(root, lab, shared):
@@ -59,11 +61,12 @@ def furnish(root, lab, shared):
     (shared / "trial").write_text(TRIAL % CONF)
 
 
-def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tmp_path):
-    container = buildah("from", "--pull-never", f"localhost/nodegate:{__version__}")
+@pytest.mark.parametrize(
+    ("root", "nft_version"), [("nodegate", "v1.1"), ("nodegate-debian-12", "v1.0")], indirect=["root"]
+)
+def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tmp_path, root, nft_version):
     lab, cgroup = Lab(nodes=1, start=False), ChildCgroup()
     try:
-        root = Path(buildah("mount", container))
         furnish(root, lab, tmp_path)
         flags = ("--register=no", "--keep-unit", "--capability=CAP_NET_ADMIN", "--console=passive", "--link-journal=no")
         boot = (
@@ -80,13 +83,13 @@ def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tm
         done = lab.n1.attempt(*cgroup.command(*boot), stdin=subprocess.DEVNULL, timeout=380)
         print(done, *(each.read_text() for each in tmp_path.iterdir()), sep="\n")
         assert (tmp_path / "seen").read_text().splitlines() == [
+            nft_version,
             "ActiveState=active NRestarts=0",
             f"/var/lib/{CONF}/05-nodegate.conflist",
             "/run/nodegate/kept",
             "ActiveState=active NRestarts=1",
+            "table inet nodegate {",
         ]
-        assert "table inet nodegate" in lab.n1.run("nft", "list", "tables")
     finally:
         lab.close()
         cgroup.remove()
-        buildah("rm", container)

@@ -16,11 +16,13 @@ from_files() {
     buildah commit --quiet --rm "$container" "localhost/$1"
 }
 
-if ! buildah inspect localhost/base >/dev/null 2>&1; then
+for suite in trixie bookworm; do
+    buildah inspect "localhost/base:$suite" >/dev/null 2>&1 && continue
     # With systemd, so that the unit's test can boot the same files.
-    mmdebstrap --variant=minbase --include=systemd --aptopt='Acquire::Retries "3"' bookworm "$out/base.tar"
-    from_files base "$out/base.tar" sh
-fi
+    mmdebstrap --variant=minbase --include=systemd --aptopt='Acquire::Retries "3"' "$suite" "$out/base.tar"
+    from_files "base:$suite" "$out/base.tar" sh
+    rm "$out/base.tar"
+done
 
 if [ ! -e "$out/busybox.tar" ]; then
     mkdir -p "$out/busybox/bin" "$out/busybox/tmp"
@@ -33,7 +35,10 @@ fi
 # This machine's package index and trust store are lent to the build, and stay out of the image.
 index=${PIP_INDEX_URL:-$(.venv/bin/pip config get global.index-url 2>/dev/null || echo https://pypi.org/simple)}
 printf '[global]\nindex-url = %s\ncert = /run/host-ca.crt\ntimeout = 120\n' "$index" >"$out/pip.conf"
-export BUILDER=buildah BASE=localhost/base BUILD_FLAGS="--isolation chroot --pull-never
+export BUILDER=buildah BASE=localhost/base:trixie BUILD_FLAGS="--isolation chroot --pull-never
     -v $out/pip.conf:/etc/pip.conf:ro -v ${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}:/run/host-ca.crt:ro"
 scripts/build-image.sh agent nodegate "$out/nodegate.tar"
 scripts/build-image.sh fast-path nodegate-fast-path "$out/nodegate-fast-path.tar"
+scripts/build-image.sh klipper nodegate-klipper
+# Not for release: it stands for a Debian 12 host, which has nft 1.0.6, in the unit's test.
+BASE=localhost/base:bookworm scripts/build-image.sh agent nodegate-debian-12
