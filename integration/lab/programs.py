@@ -26,3 +26,20 @@ OLD_RELEASE = ROOT / ".tools/old-release/venv/bin/nodegate"  # On nft 1.0.6, as 
 def name_of(generation):
     """For pytest's test ids."""
     return generation.name
+
+
+def replace_agent(lab, node, nodegate):
+    """Stop the node's agent and start another program in its place, as a rolling update does."""
+    node.agent.program = (nodegate,)
+    lab.restart_agents(nodes=[node])
+
+
+def our_tables(node):
+    return sorted(line for line in node.run(NFT_1_1.nft, "list tables").splitlines() if " nodegate" in line)
+
+
+def start_without_tables(lab, node, nodegate):
+    node.agent.stop()
+    for table in our_tables(node):
+        node.run(NFT_1_1.nft, f"delete {table}")
+    replace_agent(lab, node, nodegate)

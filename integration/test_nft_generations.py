@@ -1,0 +1,66 @@
+"""The agent on either generation of libnftables, beside a host that has either generation of nft."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from .lab.cluster import blocked, reaches
+from .lab.programs import NFT_1_0, NFT_1_1, name_of, replace_agent, start_without_tables
+from .lab.workload import ADDRESS_POOL, Workload
+
+LAB = {"flags": (ADDRESS_POOL,)}
+
+
+@contextlib.contextmanager
+def workload_on(lab, generation):
+    for node in lab.nodes:
+        start_without_tables(lab, node, generation.nodegate)
+        mapped = Path(f"/proc/{node.agent.process.pid}/maps").read_text()
+        assert any(generation.name in line for line in mapped.splitlines() if "libnftables" in line)
+    with contextlib.closing(Workload(lab)) as workload:
+        yield workload
+
+
+@contextlib.contextmanager
+def block_lists(lab, writers):
+    """A table such as fail2ban's on each node, from each of these generations."""
+    tables = [(node, writer, f"inet f2b-{writer.name}") for node in lab.nodes for writer in writers]
+    for node, writer, table in tables:
+        node.run(writer.nft, f"add table {table}; add set {table} banned {{ type ipv4_addr; }}")
+    try:
+        yield
+    finally:
+        for node, _, table in tables:
+            node.run(NFT_1_1.nft, f"delete table {table}")
+
+
+def assert_follows_changes(lab, workload):
+    """These changes need new chains and sets, so they go through libnftables."""
+    newcomer = workload.pod("newcomer", lab.n2)
+    assert reaches(workload.intruders[0], newcomer.addresses[4])
+    lab.policy("newcomer", {"app": "newcomer"}, ingress=[{"ports": [{"port": 9090}]}])
+    assert blocked(workload.intruders[0], newcomer.addresses[4])
+    workload.service(82, sessionAffinity="ClientIP", sessionAffinityConfig={"clientIP": {"timeoutSeconds": 77}})
+
+
+@pytest.mark.parametrize(
+    ("generation", "writers"), [(NFT_1_0, [NFT_1_0]), (NFT_1_1, [NFT_1_0, NFT_1_1])], ids=["nft-1.0", "nft-1.1"]
+)
+def test_the_agent_works_beside_tables_of_its_own_generation_or_older(lab, generation, writers):
+    log_starts = {node: len(node.agent.log) for node in lab.nodes}
+    with block_lists(lab, writers), workload_on(lab, generation) as workload:
+        workload.assert_serves_and_enforces()
+        assert_follows_changes(lab, workload)
+    for node, start in log_starts.items():
+        assert "rejected" not in node.agent.log[start:]
+
+
+@pytest.mark.parametrize(("first", "second"), [(NFT_1_0, NFT_1_1)], ids=name_of)
+def test_an_agent_takes_over_from_one_on_the_other_generation(lab, first, second):
+    with workload_on(lab, first) as workload:
+        with workload.assert_nothing_is_cut_or_leaked():
+            for node in lab.nodes:
+                replace_agent(lab, node, second.nodegate)
+        workload.assert_serves_and_enforces()
+        assert_follows_changes(lab, workload)
