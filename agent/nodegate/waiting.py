@@ -3,25 +3,48 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+RETRY_SECONDS = 1
 
 
 class Soon:
-    """Runs an action once, some time after the first of any number of requests."""
+    """Runs an action once, some time after the first of any number of requests. One that raises is run again."""
 
     def __init__(self, action: Callable[[], object], delay: float) -> None:
         self._action, self._delay = action, delay
         self._timer: asyncio.TimerHandle | None = None
 
     def __call__(self) -> None:
+        self._schedule(self._delay)
+
+    def _schedule(self, delay: float) -> None:
         if not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(self._delay, self.now)
+            self._timer = asyncio.get_running_loop().call_later(delay, self.now)
 
     def now(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
-        self._action()
+        try:
+            self._action()
+        except Exception:
+            self._schedule(RETRY_SECONDS)
+            raise
+
+
+async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
+    """Run all until the first returns or raises, and then do as it did. The others are cancelled."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in ended:
+        task.result()
 
 
 async def woken(event: asyncio.Event, timeout: float | None = None) -> None:

@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import shutil
+import signal
 import ssl
 import subprocess
 import threading
@@ -59,8 +61,28 @@ class ApiServer:
         self.switch.run(*request, names, "-keyout", self.key, "-out", self.crt)
         (self.folder / "users").write_text(_USERS)
         self.admin = self.kubeconfig("admin")
-        self._others = [self.spawn("etcd", "--data-dir", self.folder / "etcd", "--unsafe-no-fsync")]
+        self._others = []
+        self._start_etcd()
         self.start()
+
+    def _start_etcd(self):
+        self._etcd = self.spawn("etcd", "--data-dir", self.folder / "etcd", "--unsafe-no-fsync")
+
+    def snapshot_etcd(self):
+        """Copy the data while etcd is paused, so that no connection breaks."""
+        self._etcd.send_signal(signal.SIGSTOP)
+        try:
+            shutil.copytree(self.folder / "etcd", self.folder / "etcd-snapshot")
+        finally:
+            self._etcd.send_signal(signal.SIGCONT)
+
+    def restore_etcd(self):
+        """Put the snapshot back, which takes the revision back too. The API server is left as it is."""
+        self._etcd.kill()
+        self._etcd.wait()
+        shutil.rmtree(self.folder / "etcd")
+        (self.folder / "etcd-snapshot").rename(self.folder / "etcd")
+        self._start_etcd()
 
     def spawn(self, program, *flags):
         with open(self.folder / f"{Path(program).name}.log", "a") as log:
@@ -84,6 +106,9 @@ class ApiServer:
             "--feature-gates=WatchList=false",
             "--disable-admission-plugins=TaintNodesByCondition",
         )
+        self.wait_ready()
+
+    def wait_ready(self):
         wait_for(self._is_ready, "kube-apiserver", 120)
 
     def start_controller(self, program, *flags):
@@ -101,7 +126,7 @@ class ApiServer:
         self.process.wait()
 
     def close(self):
-        for each in (self.process, *self._others):
+        for each in (self.process, self._etcd, *self._others):
             each.kill()
             each.wait()
 

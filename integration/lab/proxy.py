@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import select
 import socket
 import ssl
@@ -11,6 +12,8 @@ from nodegate.sandbox import traffic
 
 from .apiserver import ADDRESS
 
+_REQUEST_LINE = re.compile(rb"[A-Z]+ (/\S*) HTTP/1\.1\r\n")
+
 
 class FaultyProxy:
     """`fault` is None, an HTTP status, or "hole" for a connection that stays open and silent."""
@@ -18,6 +21,8 @@ class FaultyProxy:
     def __init__(self, api, port):
         self.fault, self.requests = None, 0
         self._api, self._generation = api, 0
+        self.targets = []  # The path and query of every request that was passed on.
+        self._latest_target, self._stalled = {}, set()  # By the client's connection.
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._context.load_cert_chain(api.crt, api.key)
         self._listener = api.switch.socket(socket.AF_INET, socket.SOCK_STREAM)
@@ -29,6 +34,16 @@ class FaultyProxy:
         """Open connections end, unless they are to be swallowed."""
         self.fault, self.requests = fault, 0
         self._generation += fault != "hole"
+
+    def stall_watch(self, plural):
+        """The open watch of this resource stays open, and delivers nothing more. All other requests pass."""
+        watches = [
+            connection
+            for connection, target in list(self._latest_target.items())
+            if f"/{plural}?" in target and "watch=1" in target and connection not in self._stalled
+        ]
+        self._stalled.update(watches)
+        return bool(watches)
 
     def close(self):
         self.set(None)
@@ -52,7 +67,10 @@ class FaultyProxy:
                 return
             trust = ssl.create_default_context(cafile=self._api.crt)
             with trust.wrap_socket(traffic.connect(self._api.switch, ADDRESS, 6443), server_hostname=ADDRESS) as far:
-                self._relay(near, far, generation)
+                try:
+                    self._relay(near, far, generation)
+                finally:
+                    self._latest_target.pop(near, None)
 
     def _relay(self, near, far, generation):
         while generation == self._generation:
@@ -66,5 +84,8 @@ class FaultyProxy:
                     source.settimeout(30)
                 if not data or generation != self._generation:
                     return
-                if self.fault != "hole":
+                if source is near and (request := _REQUEST_LINE.match(data)):
+                    self._latest_target[near] = request[1].decode()
+                    self.targets.append(request[1].decode())
+                if self.fault != "hole" and near not in self._stalled:
                     (far if source is near else near).sendall(data)

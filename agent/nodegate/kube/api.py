@@ -19,10 +19,12 @@ from nodegate.model.errors import Problem
 
 log = logging.getLogger(__name__)
 
+JSON = "application/json"
 MERGE, STRATEGIC = "application/merge-patch+json", "application/strategic-merge-patch+json"
 APPLY = "application/apply-patch+yaml"
 _CREDENTIALS_LAST, _CREDENTIALS_RETRY = 600, 30
 _CREDENTIALS_AT_MOST_EVERY = 2
+_CONNECT_SECONDS = 5  # With the wait for a free connection, and the TLS handshake.
 
 
 class ApiError(Problem):
@@ -68,7 +70,6 @@ class Api:
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=64), read_bufsize=1 << 17)
         self._loading = asyncio.Lock()
         self._loaded_at = self._expires = 0.0
-        self._open: set[aiohttp.ClientResponse] = set()
 
     async def __aenter__(self) -> "Api":
         try:
@@ -108,14 +109,23 @@ class Api:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, method: str, path: str, query: dict[str, str], body: Any = None, form: str = "", *, silence: float
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        body: Any = None,
+        form: str = "",
+        *,
+        silence: float,
+        accept: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Give up after `silence` seconds in which nothing arrives."""
         await self._renew()
         known = self._credentials
         headers = {
             "User-Agent": f"{names.FIELD_MANAGER}/{__version__}",
-            "Content-Type": form or "application/json",
+            "Content-Type": form or JSON,
+            "Accept": accept,
             "Accept-Encoding": "identity",
         }
         try:
@@ -128,19 +138,12 @@ class Api:
                 ssl=self._context,
                 server_hostname=known.server_name,
                 proxy=known.proxy,
-                timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=silence),
+                timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence),
             ) as response:
                 if response.status >= 400:
                     raise await self._refusal(response)
-                self._open.add(response)
-                try:
-                    yield response
-                finally:
-                    self._open.discard(response)
+                yield response
         except TimeoutError as error:
-            # A path that swallows this request has swallowed the watches too.
-            for each in list(self._open):
-                each.close()
             raise ApiError(0, f"the API server at {known.server} does not answer") from error
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(0, f"cannot reach the API server at {known.server}: {error}") from error
@@ -155,8 +158,6 @@ class Api:
             message = text[:200].decode(errors="replace")
         return ApiError(response.status, message, min(int(wait), 60) if wait.isdecimal() else 0)
 
-    async def call(
-        self, method: str, path: str, body: Any = None, form: str = "", *, silence: float = 5, **query: str
-    ) -> bytes:
-        async with self.open(method, path, query, body, form, silence=silence) as response:
+    async def call(self, method: str, path: str, body: Any = None, form: str = "", **query: str) -> bytes:
+        async with self.open(method, path, query, body, form, silence=5) as response:
             return await response.read()

@@ -1,14 +1,12 @@
 """Kubernetes events. An event's name follows from what it says, so that a repeat is not stored twice."""
 
-import logging
 from datetime import UTC, datetime
 
+from nodegate import failures
 from nodegate.model import kinds, names
 from nodegate.model.kernel_names import digest
 
 from .api import Api, ApiError
-
-log = logging.getLogger(__name__)
 
 
 def timestamp(precision: str = "seconds") -> str:
@@ -34,5 +32,7 @@ async def record(
     try:
         await api.call("POST", f"/api/v1/namespaces/{namespace or 'default'}/events", event)
     except ApiError as error:
-        if error.status != 409:
-            log.warning("cannot record an event on %s %s: %s", kind.name, key, error)
+        if error.status != 409:  # Which means that it is recorded already.
+            failures.API_WRITES.failed("event", f"cannot record an event on {kind.name} {key}", error)
+            return
+    failures.API_WRITES.resolved("event")

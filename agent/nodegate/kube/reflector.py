@@ -1,32 +1,39 @@
-"""Lists one kind of object, then watches it, and tells a sink of each change."""
+"""Lists one kind of object, then watches it, and tells a sink of each change.
+
+An open watch proves nothing: it can stall, and after a restore of the datastore the server accepts a version from
+the future in silence. So everything is listed again whenever one of these happens:
+
+- The watch breaks, or does not end when it should. The server is asked to end it every 20 s or so.
+- A list shows a lower revision than the server has shown before.
+- A list differs from the cache, and no event follows. A list of one item, which also counts the rest, is made
+  every 20 s or so for this purpose.
+"""
 
 import asyncio
 import logging
 import random
 import time
+from collections.abc import Awaitable
+from typing import TypeVar
 
 import msgspec
 
 from nodegate.model import kinds, wire
-from nodegate.model.objects import Object, Policy, Selector
-from nodegate.waiting import Backoff
+from nodegate.waiting import Backoff, until_one_ends
 
 from .api import Api, ApiError, Status
+from .cache import Cache
+from .decoding import decode, identify
+from .listing import Lister
 
 log = logging.getLogger(__name__)
 
-_PAGE = 500
-_SILENCE = 90  # The server sends a bookmark every minute.
+_PERIOD_SECONDS = (18, 22)  # Of each watch request and each check, drawn at random so that agents spread out.
+_OVERDUE_SECONDS = 4  # How long after its planned end a silent watch counts as stalled.
+_EVENT_LAG_SECONDS = 2  # How long an event may arrive after a list that already showed its change.
+_POLL_SECONDS = 5
 
-
-class _ListMetadata(wire.Wire):
-    resource_version: str = "0"
-    continue_token: str = msgspec.field(name="continue", default="")
-
-
-class _Page(wire.Wire):
-    metadata: _ListMetadata
-    items: list[msgspec.Raw] | None = None
+Listed = TypeVar("Listed")
 
 
 class _Event(wire.Wire):
@@ -38,139 +45,167 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Reflector:
+    """The sink may be told of an object that has not changed."""
+
     def __init__(self, api: Api, kind: kinds.Kind, sink: kinds.Sink, namespace: str = "", **selectors: str) -> None:
         self.kind = kind
+        self.cache = Cache(kind, sink)
         self.synced = asyncio.Event()
-        self.watching = False
+        self.watching = False  # Whether the watch is open, and nothing has shown it to be stale.
         self.last_heard = time.monotonic()
         self.problem = ""
-        self.versions: dict[str, int] = {}
-        self._api, self._sink, self._namespace, self._selectors = api, sink, namespace, selectors
-        self._decode = msgspec.json.Decoder(kind.wire).decode
-        self.version = 0
-        # A key, a namespace or everything that was read ahead of the watch: older news of it is ignored.
-        self._floors: dict[str, int] = {}
+        self.relists = 0
+        self._api, self._namespace, self._selectors = api, namespace, selectors
+        self._lister = Lister(api, kind, namespace, selectors)
+        self._progress = 0  # Counts the changes that the watch has delivered, and the lists that began a watch.
+        self._found_stale = asyncio.Event()
 
     async def run(self) -> None:
-        backoff, listed = Backoff(), False
+        backoff = Backoff()
         while True:
-            started = time.monotonic()
+            started, retry_after = time.monotonic(), 0.0
             try:
-                if not listed:
-                    self._floors.clear()
-                    self.version, listed = await self.read(self._namespace), True
-                    self.synced.set()
-                await self._watch()
-                retry_after = 0.0
+                await self._list_everything()
+                await until_one_ends(self._watch_continuously(), self._check_periodically(), self._found_stale.wait())
             except ApiError as error:
-                listed, retry_after = listed and error.status != 410, error.retry_after
-                if error.status != 410 and str(error) != self.problem:
-                    self.problem = str(error)
-                    log.warning("cannot watch %s, and will keep trying: %s", self.kind.plural, error)
-            self.watching = False
+                retry_after = error.retry_after
+                if error.status != 410:  # An expired version is routine.
+                    self._complain(str(error))
+            finally:
+                self.watching = False
             if time.monotonic() - started > 10:
                 backoff.reset()
             await backoff.wait(retry_after)
 
-    async def read(self, namespace: str = "", name: str = "") -> int:
-        """Read afresh everything, one namespace's objects, or one object. Return the version that was read."""
-        scope = "/".join(filter(None, (namespace, name)))
-        query = self._selectors | ({"fieldSelector": f"metadata.name={name}"} if name else {}) | {"limit": str(_PAGE)}
-        seen: set[str] = set()
-        while True:
-            body = await self._api.call("GET", self.kind.path(namespace), silence=5 if scope else 60, **query)
-            try:
-                page = msgspec.json.decode(body, type=_Page)
-            except msgspec.DecodeError as error:
-                raise ApiError(0, f"the list of {self.kind.plural} is not JSON: {error}") from error
-            version = int(page.metadata.resource_version)
-            if version <= self.version and self.watching:  # The watch has told all this, and more.
-                return version
-            seen.update(self._take(each, version) for each in page.items or ())
-            if not page.metadata.continue_token:
-                break
-            query["continue"] = page.metadata.continue_token
-        # Deletions come last, so that a replaced policy leaves no gap.
-        known = [scope] if name else [each for each in self.versions if not scope or each.startswith(f"{scope}/")]
-        for key in known:
-            if key not in seen:
-                self._remove(key, version)
-        self._floors[scope] = max(version, self._floors.get(scope, 0))
-        self.last_heard = time.monotonic()
-        return version
+    async def refresh(self, namespace: str = "", name: str = "") -> None:
+        """Catch up with the server on one object, one namespace or everything, without relying on the watch."""
+        scope, progress = "/".join(filter(None, (namespace, name))), self._progress
+        if namespace and not name and self.watching:
+            # Usually nothing differs, and the versions are enough to tell.
+            _, versions = await self._checking_revision(self._lister.versions(namespace))
+            if self.watching and versions == self.cache.versions_in(scope):
+                return
+        revision, items = await self._checking_revision(self._lister.objects(namespace, name))
+        if {item.key: item.version for item in items} != self.cache.versions_in(scope):
+            self._expect_event(progress)
+        self.cache.replace(scope, items, revision)
 
     def offer(self, body: bytes) -> None:
         """Take the answer to our own write, without waiting for the watch."""
-        metadata = msgspec.json.decode(body, type=wire.Object).metadata
-        if (version := int(metadata.resource_version)) > self.version:
-            self._take(body, version)
-            self._floors[metadata.key] = max(version, self._floors.get(metadata.key, 0))
+        item = decode(self.kind, body)
+        self.cache.replace(item.key, [item], item.version)
 
-    async def _watch(self) -> None:
-        query = {
+    async def _list_everything(self) -> None:
+        """Return once the server can be watched from the version that was listed."""
+        while True:
+            watch_cache_revision = await self._lister.watch_cache_revision()
+            revision, items = await self._checking_revision(self._lister.objects("", ""))
+            self.cache.replace("", items, revision)
+            del items  # Most are duplicates of what the sink holds.
+            self.cache.advance(revision)
+            self._progress += 1
+            self._found_stale.clear()
+            self.last_heard = time.monotonic()
+            self.relists += self.synced.is_set()
+            self.synced.set()
+            if watch_cache_revision <= revision:
+                return
+            # A watch would replay the changes that the restore undid, and miss the new ones.
+            self._complain(
+                "the API server's cache is ahead of its datastore, as after a restore; restart the API server. "
+                f"Until then everything is listed every {_POLL_SECONDS} s"
+            )
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _checking_revision(self, request: Awaitable[tuple[int, Listed]]) -> tuple[int, Listed]:
+        """Make a list request. A consistent read is never older than what was seen before it began."""
+        seen_before = self.cache.newest_revision
+        revision, listed = await request
+        if revision < seen_before:
+            self.cache.forget_history()
+            self._declare_stale(f"the datastore went back from revision {seen_before} to {revision}, as in a restore")
+        self.cache.saw_revision(revision)
+        return revision, listed
+
+    async def _check_periodically(self) -> None:
+        while True:
+            await asyncio.sleep(random.uniform(*_PERIOD_SECONDS))
+            progress = self._progress
+            try:
+                _, object_count = await self._checking_revision(self._lister.summary())
+            except ApiError as error:
+                if error.status == 429:
+                    continue  # A server that sheds load is not helped by a new list of everything.
+                raise
+            if object_count is not None and object_count != len(self.cache.versions):
+                self._expect_event(progress)
+
+    def _expect_event(self, progress_before_list: int) -> None:
+        """A list has differed from the cache. That is harmless only if the watch was about to say so too."""
+
+        def check() -> None:
+            if self._progress == progress_before_list:
+                self._declare_stale("the server has a change that the watch did not deliver")
+
+        asyncio.get_running_loop().call_later(_EVENT_LAG_SECONDS, check)
+
+    def _declare_stale(self, reason: str) -> None:
+        self.watching = False
+        self._complain(reason)
+        self._found_stale.set()
+
+    def _complain(self, reason: str) -> None:
+        problem = f"the view of {self.kind.plural} may be stale: {reason}"
+        if problem != self.problem:
+            log.warning("%s", problem)
+        self.problem = problem
+
+    async def _watch_continuously(self) -> None:
+        while not self._found_stale.is_set():
+            seconds, opened = random.randint(*_PERIOD_SECONDS), time.monotonic()
+            await self._watch(seconds)
+            if time.monotonic() - opened < seconds - 1 and not self._found_stale.is_set():
+                self._declare_stale("the server ended the watch early")
+
+    async def _watch(self, seconds: int) -> None:
+        query = self._selectors | {
             "watch": "1",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": str(self.version),
-            "timeoutSeconds": str(random.randrange(900, 1800)),
+            "allowWatchBookmarks": "true",  # One comes just before the end, and keeps our version from expiring.
+            "resourceVersion": str(self.cache.version),
+            "timeoutSeconds": str(seconds),
         }
         path = self.kind.path(self._namespace)
-        async with self._api.open("GET", path, self._selectors | query, silence=_SILENCE) as response:
+        async with self._api.open("GET", path, query, silence=seconds + _OVERDUE_SECONDS) as response:
+            if self._found_stale.is_set():
+                return
             if self.problem:
                 log.info("watching %s again", self.kind.plural)
-            self.watching, self.problem, rest = True, "", b""
+            self.watching, self.problem = True, ""
+            self.last_heard = time.monotonic()
+            unfinished_line = b""
             async for chunk in response.content.iter_any():
+                if self._found_stale.is_set():
+                    return
                 self.last_heard = time.monotonic()
-                *lines, rest = (rest + chunk).split(b"\n")
+                *lines, unfinished_line = (unfinished_line + chunk).split(b"\n")
                 for line in lines:
-                    self._event(line)
-                self._floors = {key: each for key, each in self._floors.items() if each > self.version}
+                    self._take_event(line)
                 await asyncio.sleep(0)  # A long burst must not keep a CNI request waiting.
 
-    def _event(self, line: bytes) -> None:
+    def _take_event(self, line: bytes) -> None:
         try:
             event = _decode_event(line)
         except msgspec.DecodeError as error:
             raise ApiError(0, f"a watch event is not JSON: {error}") from error
         if event.type == "ERROR":
             status = msgspec.json.decode(event.object, type=Status)
-            # A server that was restored from a backup does not know our version: that needs a new list too.
-            raise ApiError(410 if "resource version" in status.message else status.code, status.message)
-        if event.type in ("ADDED", "MODIFIED"):
-            self._take(event.object, None)
+            raise ApiError(status.code, status.message)
+        if event.type == "BOOKMARK":
+            self.cache.advance(identify(event.object).version)
             return
-        metadata = msgspec.json.decode(event.object, type=wire.Object).metadata
-        self.version = int(metadata.resource_version)
+        self._progress += 1
         if event.type == "DELETED":
-            self._remove(metadata.key, self.version)
-
-    def _is_outdated(self, key: str, as_of: int) -> bool:
-        floors = self._floors
-        return bool(floors) and as_of < max(floors.get(each, 0) for each in (key, key.partition("/")[0], ""))
-
-    def _take(self, raw: bytes | msgspec.Raw, as_of: int | None) -> str:
-        source, problem = None, None
-        try:
-            metadata = (source := self._decode(raw)).metadata
-        except msgspec.ValidationError as error:
-            metadata, problem = msgspec.json.decode(raw, type=wire.Object).metadata, error
-        key, version = metadata.key, int(metadata.resource_version)
-        if as_of is None:
-            as_of = self.version = version
-        if self.versions.get(key) != version and not self._is_outdated(key, as_of):
-            try:
-                found = self._unreadable(key, problem) if problem else self.kind.read(source)
-            except ValueError as error:
-                found = self._unreadable(key, error)
-            self.versions[found.key if found else key] = version
-            self._sink(self.kind, key, found)
-        return key
-
-    def _unreadable(self, key: str, error: Exception) -> Object | None:
-        if self.kind is kinds.POLICY:
-            return Policy(key=key, selector=Selector(), rules={"ingress": (), "egress": ()}, problem=str(error))
-        log.error("%s %s is left out, because it cannot be read: %s", self.kind.name, key, error)
-        return None
-
-    def _remove(self, key: str, as_of: int) -> None:
-        if not self._is_outdated(key, as_of) and self.versions.pop(key, None) is not None:
-            self._sink(self.kind, key, None)
+            identity = identify(event.object)
+            self.cache.watch_deleted(identity.key, identity.version)
+        else:
+            self.cache.watch_changed(decode(self.kind, event.object))

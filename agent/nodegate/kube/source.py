@@ -5,15 +5,19 @@ from collections.abc import Iterable
 
 from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
+from nodegate.waiting import until_one_ends
 
 from .api import Api
 from .reflector import Reflector
+
+_REFRESHES_AT_ONCE = 4  # So that a burst of new pods reuses a few connections, and leaves the rest to the watches.
 
 
 class ClusterSource:
     def __init__(self, api: Api, sink: kinds.Sink, watched: Iterable[kinds.Kind]) -> None:
         self.api = api
         self.reflectors = {kind: Reflector(api, kind, sink) for kind in watched}
+        self._refreshing = asyncio.Semaphore(_REFRESHES_AT_ONCE)
 
     @property
     def is_current(self) -> bool:
@@ -24,19 +28,23 @@ class ClusterSource:
         return next((each.problem for each in self.reflectors.values() if each.problem), "")
 
     async def run(self) -> None:
-        await asyncio.gather(*(each.run() for each in self.reflectors.values()))
+        await until_one_ends(*(reflector.run() for reflector in self.reflectors.values()))
 
     async def synced(self) -> None:
         for each in self.reflectors.values():
             await each.synced.wait()
 
     async def refresh(self, namespace: str, pod: str) -> None:
-        """Read a pod, its Namespace and its policies afresh."""
-        await asyncio.gather(
-            self.reflectors[kinds.NAMESPACE].read(name=namespace),
-            self.reflectors[kinds.POLICY].read(namespace),
-            self.reflectors[kinds.POD].read(namespace, pod),
-        )
+        """Catch up with the server on a pod, its Namespace and its policies, whatever the watches do.
+
+        Each caller makes its own requests: one that began earlier could miss a policy made since.
+        """
+        async with self._refreshing:
+            await asyncio.gather(
+                self.reflectors[kinds.NAMESPACE].refresh(name=namespace),
+                self.reflectors[kinds.POLICY].refresh(namespace),
+                self.reflectors[kinds.POD].refresh(namespace, pod),
+            )
 
 
 async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: Iterable[str] = ("",)) -> Cluster:
@@ -44,5 +52,5 @@ async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: It
     cluster = Cluster()
     scopes = ((kind, each) for kind in wanted for each in ([""] if kind in kinds.CLUSTER_WIDE else namespaces))
     async with Api(kubeconfig) as api:
-        await asyncio.gather(*(Reflector(api, kind, cluster.apply).read(namespace) for kind, namespace in scopes))
+        await asyncio.gather(*(Reflector(api, kind, cluster.apply).refresh(namespace) for kind, namespace in scopes))
     return cluster

@@ -11,7 +11,7 @@ from nodegate.model import kinds
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Node, Object, Pod, Slice
 from nodegate.plan.node import NodePlan
-from nodegate.waiting import woken
+from nodegate.waiting import RETRY_SECONDS, woken
 from nodegate_dataplane.folders import FolderWatch
 
 from .documents import Entry, read_file
@@ -32,6 +32,7 @@ class FolderSource:
         self._watch = FolderWatch()
         self._stamps: dict[Path, tuple[int, ...]] = {}
         self._problems: dict[Path, str] = {}
+        self._unread: set[Path] = set()  # Files that a failed system call kept us from reading.
         self._turn = asyncio.Lock()
         self._loaded = asyncio.Event()
         self.slices = SliceMaker(plan.directory, sink)
@@ -46,20 +47,23 @@ class FolderSource:
 
     async def run(self) -> None:
         await self._scan()
-        if self._problems:
+        if self._problems and not self._loaded.is_set():
             raise Problem(self.problem)
         self._publish([(kinds.NODE, self._plan.settings.node)])
         self._loaded.set()
         while True:
-            await woken(self._watch.arrived, 1 if self._root in self._problems else None)
+            must_retry = self._root in self._problems or self._unread
+            await woken(self._watch.arrived, RETRY_SECONDS if must_retry else None)
             await self._take_changes()
 
     async def refresh(self, namespace: str, pod: str) -> None:
         await self._take_changes()
+        if self._unread or self._root in self._problems:
+            self._watch.arrived.set()  # `run` must know, so that it tries again.
 
     async def _take_changes(self) -> None:
         async with self._turn:
-            paths = self._watch.take()
+            paths = self._watch.take() | self._unread
             if self._root in self._problems or not all(is_manifest(p.name) and p.is_file() for p in paths):
                 await self._scan()
             else:
@@ -85,11 +89,15 @@ class FolderSource:
             self._complain(self._root, str(problem))
             return
         self._problems.pop(self._root, None)
-        await self._load(sorted(each for each in present if self._stamps.get(each) != _stamp(each)))
+        await self._load(sorted(each for each in present if self._needs_reading(each)))
         for path in self._stamps.keys() - present:
             del self._stamps[path]
+            self._unread.discard(path)
             self._problems.pop(path, None)
             self._publish(self._folder.replace(path, ()))
+
+    def _needs_reading(self, path: Path) -> bool:
+        return path in self._unread or self._stamps.get(path) != _stamp(path)
 
     async def _load(self, paths: Iterable[Path]) -> None:
         keys: set[Key] = set()
@@ -97,6 +105,7 @@ class FolderSource:
             if self._watch.is_being_written(path):
                 continue
             self._stamps[path] = stamp = _stamp(path)
+            self._unread.discard(path)
             try:
                 is_large = self._loaded.is_set() and stamp[0] > 50_000
                 entries = await asyncio.to_thread(read_file, path) if is_large else read_file(path)
@@ -105,6 +114,8 @@ class FolderSource:
                     self._problems.pop(path, None)
             except Problem as problem:
                 self._complain(path, str(problem))
+                if isinstance(problem.__cause__, OSError):
+                    self._unread.add(path)
             await asyncio.sleep(0)
         for clash in self._folder.clashes(keys):
             if not self._loaded.is_set():

@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import gc
 import logging
-import os
 import signal
-from collections.abc import Coroutine
-from typing import Any, NoReturn
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 import prometheus_client
 
-from nodegate import __version__
+from nodegate import __version__, failures
 from nodegate.cni import protocol
 from nodegate.kube import events
 from nodegate.kube.api import Api
@@ -43,6 +42,7 @@ from .peer_server import PeerServer
 from .reporter import Reporter
 from .sandboxes import Sandboxes
 from .store import Store
+from .supervisor import report_loop_exception, supervise
 from .sweeper import Sweeper
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Agent:
             return self.applier.problem or self.source.problem or "waiting for the first sync"
         if self.plan.settings.node not in self.plan.cluster.nodes:
             return f"the cluster has no Node named {self.plan.settings.node}: check --node-name"
-        return self.applier.problem or self._follower.problem or self._chainer.problem
+        return self.applier.problem or self.applier.follow_up_problem or self._follower.problem or self._chainer.problem
 
     def _open_source(self) -> ClusterSource | FolderSource:
         plan = self.plan
@@ -100,7 +100,9 @@ class Agent:
         prometheus_client.REGISTRY.register(self._overview)
         await probes.serve(options.http_host, options.http_port, lambda: self.unready)
         control = Control(options.run_dir, {"cni": self._answer_plugin, "status": self._answer_status}, self._drops)
-        self._start(control.run(), self.source.run(), probes.notify_systemd(applier.enforcing))
+        self._start("control socket", control.run)
+        self._start("source", self.source.run)
+        self._start("systemd notification", probes.SystemdNotifier(applier.enforcing).run)
         await asyncio.gather(self.reporter.restore(), self.source.synced())
         if self._sandboxes:
             self._sandboxes.review()
@@ -109,19 +111,22 @@ class Agent:
         # What has been read so far is long-lived, and the collector need not walk it again and again.
         gc.freeze()
         gc.enable()
-        self._start(self.reporter.run(), self._chainer.run(), self._chainer.remove_taint(), self.fast_path.run())
+        self._start("node Lease", self.reporter.run)
+        self._start("plugin chaining", self._chainer.run)
+        self._start("taint removal", self._chainer.remove_taint)
+        self._start("fast path", self.fast_path.run)
         if self.announcer:
-            self._start(self.announcer.run())
+            self._start("virtual IP", self.announcer.run)
         if self.election:
-            self._start(self.election.run(self._lead))
+            self._start("election", partial(self.election.run, self._lead))
         if self.handshake:
-            self._start(self.handshake.run(), PeerServer(applier, lambda: self.source.is_current).run())
+            self._start("handshake", self.handshake.run)
+            self._start("peer server", PeerServer(applier, lambda: self.source.is_current).run)
         if self._api:
-            self._start(Checkups(applier, options, self._api).run())
+            self._start("check-up", Checkups(applier, options, self._api).run)
 
-    def _start(self, *work: Coroutine[Any, Any, None]) -> None:
-        for each in work:
-            self._tasks.create_task(each)
+    def _start(self, name: str, run: Callable[[], Awaitable[None]]) -> None:
+        self._tasks.create_task(supervise(name, run, self.applier.enforcing.is_set))
 
     async def _answer_plugin(self, fields: dict[str, str]) -> bytes:
         return await self._cni.answer(fields) if self._cni else protocol.pass_through(fields)
@@ -149,34 +154,23 @@ class Agent:
         message = (
             "the pod started without nodegate's CNI plugin, so its first packets were not held; run nodegate doctor"
         )
-        self._start(events.record(self._api, pod.node, kinds.POD, pod.key, pod.uid, "StartedUnchained", message))
-
-
-def _leave(code: int) -> NoReturn:
-    """The agent must survive being killed at any moment, so it has no need of an orderly end."""
-    logging.shutdown()
-    os._exit(code)
-
-
-def _crashed(_: object, context: dict[str, Any]) -> None:
-    error = context.get("exception")
-    log.error("%s", context["message"], exc_info=error)
-    # A callback that failed half-way may have left the plan wrong. A new process starts from the truth.
-    if "handle" in context and not isinstance(error, OSError | asyncio.CancelledError):
-        _leave(1)
+        record = partial(events.record, self._api, pod.node, kinds.POD, pod.key, pod.uid, "StartedUnchained", message)
+        self._start("event", record)
 
 
 async def run(settings: Settings, options: Options) -> None:
     loop, agent = asyncio.get_running_loop(), None
 
     def stop() -> None:
-        if agent:
-            agent.reporter.save.now()
-        _leave(0)
+        try:
+            if agent:
+                agent.reporter.save.now()
+        finally:
+            failures.exit_at_once(0)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
-    loop.set_exception_handler(_crashed)
+    loop.set_exception_handler(report_loop_exception)
     log.info("nodegate %s starts on node %s", __version__, settings.node)
     gc.disable()
     loop.call_later(60, gc.enable)

@@ -1,17 +1,22 @@
-"""Joins the plan to the kernel: events come in, and each burst of them goes out as one transaction."""
+"""Joins the plan to the kernel: events come in, and each burst of them goes out as one transaction.
+
+A commit that fails is tried again each second, and an observer that fails keeps no other from running.
+"""
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from nodegate import failures
 from nodegate.model import kinds
 from nodegate.model.objects import Object
 from nodegate.plan.node import NodePlan
-from nodegate.waiting import Soon
+from nodegate.waiting import RETRY_SECONDS, Soon
 from nodegate_dataplane import conntrack, epoch
-from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.notifications import TableWatch
 from nodegate_dataplane.writer import Commit, Writer
 
@@ -24,6 +29,16 @@ _NAMED_CAUSES = 3
 
 def clear_lap(lap: int) -> None:
     conntrack.clear_marks(lap, epoch.LAP_MASK, epoch.MASK)
+
+
+@contextlib.contextmanager
+def _planning(what: str) -> Iterator[None]:
+    """A planner that stops half-way leaves a plan that may allow too much. A new process starts from the truth."""
+    try:
+        yield
+    except Exception:
+        log.critical("planning %s failed, so the agent exits; the rules in the kernel stay", what, exc_info=True)
+        failures.exit_at_once(1)
 
 
 class Applier:
@@ -41,16 +56,25 @@ class Applier:
         self._pending_since: float | None = None
         self._causes: list[str] = []
         self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
-        self._retry = Soon(self.flush, 1)
+        self._retry = Soon(self.flush, RETRY_SECONDS)
+        self._failed_steps: dict[object, Callable[[], None]] = {}  # By observer: the call to make again.
+        self._retry_steps = Soon(self._run_failed_steps, RETRY_SECONDS)
+
+    @property
+    def follow_up_problem(self) -> str:
+        """Until the steps after a commit are done, a flow that it forbids may go on."""
+        return "a step that follows each commit has failed, and is being retried" if self._failed_steps else ""
 
     def sink(self, kind: kinds.Kind, key: str, new: Object | None) -> None:
         began = time.perf_counter()
         old = self.plan.cluster.stores[kind.name].get(key)
-        if self.plan.apply(kind, key, new):
+        with _planning(f"{kind.name} {key}"):
+            has_changed = self.plan.apply(kind, key, new)
+        if has_changed:
             if problem := getattr(new, "problem", ""):
                 log.error("%s %s fails closed: %s", kind.name, key, problem)
             for observer in self.on_object:
-                observer(kind, old, new)
+                self._call_observer(observer, partial(observer, kind, old, new), f"a change of {kind.name} {key}")
             self.schedule(f"{kind.name} {key}", began)
 
     def schedule(self, cause: str, since: float = 0) -> None:
@@ -84,17 +108,14 @@ class Applier:
         """Commit now, and return whether the kernel holds all that is planned."""
         if self._pending_since is None or cause != "retry":
             self.schedule(cause)
-        for step in self.before_planning:
-            step()
-        self.plan.settle()
         try:
+            for step in self.before_planning:
+                step()
+            with _planning("the rules"):
+                self.plan.settle()
             commit = self.writer.commit()
-        except (KernelError, OSError) as error:
-            metrics.FAILED_TRANSACTIONS.inc()
-            if str(error) != self.problem:
-                log.error("the kernel refuses the new rules, so the old ones stay: %s", error)
-            self.problem = str(error)
-            self._retry()
+        except Exception as error:
+            self._commit_failed(error)
             return False
         if commit:
             self._account(commit)
@@ -102,13 +123,45 @@ class Applier:
         self.problem, self._pending_since, self._causes, self._tampered = "", None, [], False
         self.enforcing.set()
         for observer in self.after_commit:
-            observer(commit)
+            # An empty commit must not take the place of the real one that an observer has yet to handle.
+            if commit or observer not in self._failed_steps:
+                self._follow_up(observer, partial(observer, commit))
         for step in self.after_repair if repaired else ():
-            step()
+            self._follow_up(step, step)
         for future, holds in self._waiting.items():
             if not future.done() and holds():
                 future.set_result(None)
         return True
+
+    def _commit_failed(self, error: Exception) -> None:
+        metrics.FAILED_TRANSACTIONS.inc()
+        problem = f"cannot apply the new rules, so the old ones stay: {error}"
+        if problem != self.problem:
+            is_bug = not isinstance(error, failures.ENVIRONMENT_ERRORS)
+            log.error("%s", problem, exc_info=is_bug)
+        self.problem = problem
+        self._retry()
+
+    def _call_observer(self, observer: object, call: Callable[[], None], occasion: str) -> bool:
+        """Return whether it succeeded."""
+        subject = str(id(observer))
+        try:
+            call()
+        except Exception as error:
+            failures.INTERNAL.failed("observer", f"a step after {occasion} failed", error, subject)
+            return False
+        failures.INTERNAL.resolved("observer", subject)
+        return True
+
+    def _follow_up(self, observer: object, call: Callable[[], None]) -> None:
+        if not self._call_observer(observer, call, "a commit"):
+            self._failed_steps[observer] = call
+            self._retry_steps()
+
+    def _run_failed_steps(self) -> None:
+        failed, self._failed_steps = self._failed_steps, {}
+        for observer, call in failed.items():
+            self._follow_up(observer, call)
 
     def _account(self, commit: Commit) -> None:
         took = time.perf_counter() - (self._pending_since or 0)

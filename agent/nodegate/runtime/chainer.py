@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from subprocess import CalledProcessError
 
+from nodegate import failures
 from nodegate.cni import bundle, chaining
 from nodegate.kube import writes
 from nodegate.kube.api import Api, ApiError
@@ -24,6 +25,7 @@ class Chainer:
         self._conf_dir, self._bin_dir, self._run_dir = options.cni_conf_dir, options.cni_bin_dir, options.run_dir
         self.problem = "the plugin is not chained yet" if self._conf_dir and self._plan.policy else ""
         self._may_untaint = asyncio.Event()
+        self._watch: FolderWatch | None = None  # Kept, so that a restart of `run` opens no second one.
         applier.on_object.append(lambda kind, *_: self._may_untaint.set() if kind is kinds.NODE else None)
 
     async def run(self) -> None:
@@ -34,7 +36,8 @@ class Chainer:
             return
         # An agent that has never worked here must not become a condition for starting pods.
         await self._applier.enforcing.wait()
-        watch, is_installed = FolderWatch(), False
+        self._watch = watch = self._watch or FolderWatch()
+        is_installed = False
         while True:
             watch.take()
             try:
@@ -72,5 +75,8 @@ class Chainer:
                     await writes.remove_startup_taint(self._api, node.key)
                 except ApiError as error:
                     failed = True
-                    log.warning("cannot remove the taint %s: %s", names.NOT_READY_TAINT, error)
+                    if error.status != 409:  # Which means that the Node changed between our read and our write.
+                        failures.API_WRITES.failed("taint", f"cannot remove the taint {names.NOT_READY_TAINT}", error)
+            if not failed:
+                failures.API_WRITES.resolved("taint")
             await woken(self._may_untaint, 2 if failed else None)

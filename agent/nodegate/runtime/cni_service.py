@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nodegate import failures
 from nodegate.cni import plugin, protocol
 from nodegate.cni.protocol import CniError, Request
 from nodegate.kube.source import ClusterSource
@@ -54,18 +55,27 @@ class CniService:
 
     async def answer(self, fields: dict[str, str]) -> bytes:
         try:
-            request = protocol.parse(fields)
-            if request.command == "ADD":
-                with _phase("total"):
-                    await self._add(request)
-                return protocol.answer(fields, request.result)
-            self._answer_at_once(request)
-            return protocol.answer(fields, b"")
+            result = await self._handle(protocol.parse(fields))
         except CniError as error:
-            if fields.get("CNI_COMMAND") == "ADD":
-                metrics.ADD_FAILURES.inc()
-                log.warning("ADD is refused: %s", error)
-            return protocol.answer(fields, error)
+            refusal = error
+        except Exception as error:
+            failures.INTERNAL.failed("request", "a CNI request failed", error)
+            refusal = CniError(plugin.TRY_LATER, f"the agent failed: {error}")
+        else:
+            failures.INTERNAL.resolved("request")
+            return protocol.answer(fields, result)
+        if fields.get("CNI_COMMAND") == "ADD":
+            metrics.ADD_FAILURES.inc()
+            log.warning("ADD is refused: %s", refusal)
+        return protocol.answer(fields, refusal)
+
+    async def _handle(self, request: Request) -> bytes:
+        if request.command == "ADD":
+            with _phase("total"):
+                await self._add(request)
+            return request.result
+        self._answer_at_once(request)
+        return b""
 
     def _answer_at_once(self, request: Request) -> None:
         known = self._sandboxes.of_sandbox(request.sandbox) if request.sandbox else None
@@ -169,11 +179,13 @@ class CniService:
                 else None
             )
 
+        is_refreshed = False
         try:
             async with asyncio.timeout(_SYNC_WAIT):
                 await self._applier.enforcing.wait()
-            if by_name or not (find() and request.pod_uid and self._source.is_current):
+                # Always, because a watch may have stalled without anyone knowing yet.
                 await self._source.refresh(namespace, name)
+            is_refreshed = True
             if not find():
                 async with asyncio.timeout(_MIRROR_WAIT):
                     await self._applier.until_committed(lambda: bool(find()))
@@ -181,6 +193,7 @@ class CniService:
             raise CniError(plugin.TRY_LATER, f"cannot read pod {key} and its policies: {error}") from error
         except TimeoutError:
             pass
-        if pod := self._applier.enforcing.is_set() and find():
+        if is_refreshed and (pod := find()):
             return pod
-        raise CniError(plugin.TRY_LATER, self._problem() or f"pod {key} is not known")
+        problem = f"pod {key} is not known" if is_refreshed else f"reading pod {key} and its policies took too long"
+        raise CniError(plugin.TRY_LATER, self._problem() or problem)

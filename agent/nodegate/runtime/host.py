@@ -7,7 +7,7 @@ from collections.abc import Callable
 from nodegate.lb.lanes import NEVER_ANSWERED
 from nodegate.model import nets
 from nodegate.model.objects import Port
-from nodegate.waiting import Soon
+from nodegate.waiting import RETRY_SECONDS, Soon
 from nodegate_dataplane import links
 from nodegate_dataplane.links import Link
 from nodegate_dataplane.listeners import listeners
@@ -30,6 +30,10 @@ class HostFollower:
         self._applier, self._plan = applier, applier.plan
         self._bridges: list[Link] = []
         self._look_again = Soon(self._reread_listeners, 5)
+        self._unfiltered = ""  # Why netfilter could not be turned on for a bridge.
+        self._filter_again = Soon(self.filter_bridges, RETRY_SECONDS)
+        self._is_update_unfinished = False
+        self._update_again = Soon(self.update, RETRY_SECONDS)
         asyncio.get_running_loop().add_reader(self.host.socket, self.update)
         applier.before_planning.append(self._before_planning)
         applier.after_commit.append(lambda _: self._after_commit())
@@ -37,14 +41,28 @@ class HostFollower:
 
     @property
     def problem(self) -> str:
-        return NO_BRIDGE_NETFILTER if self._bridges and not links.has_bridge_netfilter() else ""
+        if self._bridges and not links.has_bridge_netfilter():
+            return NO_BRIDGE_NETFILTER
+        return self._unfiltered
 
     def update(self) -> None:
-        if self.host.update():
+        try:
+            if self._is_update_unfinished:
+                # The notifications of the failed update are used up.
+                self.host.update()
+                self.host.links = {link.number: link for link in links.links()}
+                self.host.addresses = {(found.link, found.address): found for found in links.addresses()}
+            elif not self.host.update():
+                return
             self._follow_addresses()
             self.filter_bridges()
             for step in self.on_change:
                 step()
+        except Exception:
+            self._is_update_unfinished = True
+            self._update_again()
+            raise
+        self._is_update_unfinished = False
 
     def uplink(self, address: str = "") -> Link | None:
         """The interface on whose network an address lies, else the one with the node's own address."""
@@ -64,11 +82,16 @@ class HostFollower:
         named = {each.bridge for each in directory.attachments.values()}
         bridges = (each for each in self.host.links.values() if each.kind == "bridge")
         self._bridges = [each for each in bridges if each.number in gateways or each.name in named]
+        problem = ""
         for bridge in (each for each in self._bridges if not each.is_filtered and links.has_bridge_netfilter()):
             try:
                 links.filter_bridge(bridge.number)
             except OSError as error:
-                log.error("cannot turn netfilter on for the bridge %s: %s", bridge.name, error)
+                problem = f"cannot turn netfilter on for the bridge {bridge.name}: {error}"
+                self._filter_again()
+        if problem and problem != self._unfiltered:
+            log.error("%s", problem)
+        self._unfiltered = problem
 
     def _follow_addresses(self) -> None:
         if balancer := self._plan.balancer:

@@ -5,6 +5,7 @@ import logging
 import time
 from typing import NamedTuple
 
+from nodegate import failures
 from nodegate.kube import events, writes
 from nodegate.kube.api import ApiError
 from nodegate.kube.leases import NODE_LABEL
@@ -17,7 +18,7 @@ from nodegate.lb.status import SERVING, Status, StatusPlanner
 from nodegate.model import kinds
 from nodegate.model.objects import Service
 from nodegate.plan.node import NodePlan
-from nodegate.waiting import Backoff, woken
+from nodegate.waiting import Backoff, until_one_ends, woken
 
 from . import metrics
 from .roster import Roster
@@ -25,6 +26,7 @@ from .roster import Roster
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 8
+_RETRY_AFTER_EXCEPTION = 10
 _FIRST_TRUCE, _LONGEST_TRUCE = 5, 600
 
 
@@ -57,30 +59,48 @@ class Leader:
         self._standing_by: set[str] = set()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._leases.run())
-            await self._leases.synced.wait()
-            await self._list_afresh()
-            backoff = Backoff(0.2, 10)
-            while True:
-                (self._roster.expire if self._leases.watching else self._roster.postpone)()
-                for key in [key for key, when in self._later.items() if when <= time.monotonic()]:
-                    del self._later[key]
-                    self.stale.add(key)
-                batch = [self.stale.pop() for _ in range(min(len(self.stale), _AT_ONCE))]
-                self._allocate(batch)
-                if any(await asyncio.gather(*map(self._reconcile, batch))):
-                    await backoff.wait()
-                elif not self.stale:
-                    backoff.reset()
-                    await woken(self.wake, 1 if self._later else 5)
+        try:
+            await until_one_ends(self._leases.run(), self._reconcile_continuously())
+        finally:
+            for key in list(self._failures):
+                self._forget_failures(key)
+
+    async def _reconcile_continuously(self) -> None:
+        await self._leases.synced.wait()
+        await self._list_afresh()
+        backoff = Backoff(0.2, 10)
+        while True:
+            if self._leases.watching:
+                self._roster.expire()
+            else:
+                self._roster.postpone()
+            for key in [key for key, when in self._later.items() if when <= time.monotonic()]:
+                del self._later[key]
+                self.stale.add(key)
+            batch = [self.stale.pop() for _ in range(min(len(self.stale), _AT_ONCE))]
+            self._allocate(batch)
+            if any(await asyncio.gather(*map(self._reconcile_alone, batch))):
+                await backoff.wait()
+            elif not self.stale:
+                backoff.reset()
+                await woken(self.wake, 1 if self._later else 5)
+
+    async def _reconcile_alone(self, key: str) -> bool:
+        """One Service that raises must not keep the others from their status."""
+        try:
+            return await self._reconcile(key)
+        except Exception as error:
+            self._failures.setdefault(key, 0)
+            self._later[key] = time.monotonic() + _RETRY_AFTER_EXCEPTION
+            failures.API_WRITES.failed("service_status", f"cannot work out the status of Service {key}", error, key)
+            return False
 
     async def _list_afresh(self) -> None:
         """The last leader may have given out an address that our watch has not shown yet."""
         backoff = Backoff()
         while self._settings.pools:
             try:
-                await self._services.read()
+                await self._services.refresh()
                 break
             except ApiError as error:
                 await backoff.wait(error.retry_after)
@@ -124,7 +144,10 @@ class Leader:
         else:
             self.stale.add(key)
             return False
-        if status is None or status.is_shown_by(service) or await self._in_truce(service, status):
+        if status is None or status.is_shown_by(service):
+            self._forget_failures(key)
+            return False
+        if await self._in_truce(service, status):
             return False
         return await self._write(service, status)
 
@@ -136,7 +159,11 @@ class Leader:
             self._by_token.update(dict.fromkeys(self._tokens[key], key))
         else:
             self._standing_by.discard(key)
-            self._failures.pop(key, None)
+            self._forget_failures(key)
+
+    def _forget_failures(self, key: str) -> None:
+        self._failures.pop(key, None)
+        failures.API_WRITES.resolved("service_status", key)
 
     async def _leave(self, service: Service) -> bool:
         is_ours = self._eligibility.is_ours(service)
@@ -167,14 +194,15 @@ class Leader:
         if self._cluster.services.get(key) is not service:
             return False
         try:
-            answer = await writes.service_status(self._api, service, self._services.versions[key], status)
+            answer = await writes.service_status(self._api, service, self._services.cache.versions[key], status)
         except ApiError as error:
-            failures = self._failures[key] = self._failures.get(key, 0) + 1
-            self._later[key] = time.monotonic() + max(error.retry_after, 0.05 * (1 << min(failures, 9)))
-            if failures == 3:  # The first usually means that the Service has changed, and its event is on the way.
-                log.warning("cannot write the status of Service %s: %s", key, error)
+            attempts = self._failures[key] = self._failures.get(key, 0) + 1
+            self._later[key] = time.monotonic() + max(error.retry_after, 0.05 * (1 << min(attempts, 9)))
+            # The first conflicts usually mean that the Service has changed, and that its event is on the way.
+            if error.status not in (404, 409) or attempts > 2:
+                failures.API_WRITES.failed("service_status", f"cannot write the status of Service {key}", error, key)
             return error.status in (0, 429)
-        self._failures.pop(key, None)
+        self._forget_failures(key)
         metrics.STATUS_WRITES.inc()
         self._services.offer(answer)
         if status:

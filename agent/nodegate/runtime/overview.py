@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from nodegate import __version__
+from nodegate import __version__, failures
 from nodegate.kube.reflector import Reflector
 from nodegate.kube.source import ClusterSource
 from nodegate.lb import lanes
@@ -34,10 +34,10 @@ class Overview:
             "version": __version__,
             "ready": not agent.unready,
             "synced": agent.applier.enforcing.is_set() and agent.source.is_current,
-            "problems": list(dict.fromkeys(filter(None, (agent.unready, agent.source.problem, *self._left_out())))),
+            "problems": self._problems(),
             "leader": agent.election.leader if agent.election else None,
             "enforcesPolicy": settings.policy and agent.applier.enforcing.is_set() and not agent.applier.problem,
-            "resourceVersions": {each.kind.plural: each.version for each in self._reflectors()},
+            "resourceVersions": {each.kind.plural: each.cache.version for each in self._reflectors()},
             "jobs": {"policy": settings.policy, "loadBalancer": settings.load_balancer},
             "audit": settings.audit,
             "skippedPeers": sorted(agent.handshake.peers.skipped) if agent.handshake else [],
@@ -47,6 +47,11 @@ class Overview:
             "services": list(self._services()),
             "pods": self._pods(),
         }
+
+    def _problems(self) -> list[str]:
+        found = [self._agent.unready, self._agent.source.problem, *self._left_out()]
+        found += failures.API_WRITES.problems + failures.INTERNAL.problems
+        return list(dict.fromkeys(filter(None, found)))
 
     def _reflectors(self) -> Iterable[Reflector]:
         source = self._agent.source
@@ -132,6 +137,7 @@ class Overview:
         programs, is_leader = agent.fast_path.programs, agent.election and agent.election.leader == plan.settings.node
         gauges = (
             ("ready", "Whether the agent is synced and enforcing.", not agent.unready),
+            ("synced", "Whether every watch is open and believed to be current.", agent.source.is_current),
             ("leader", "Whether this agent writes status.", bool(is_leader)),
             ("local_pods", "Pods on this node with an address.", len(local)),
             ("audited_pods", "Local pods whose policies are only reported.", audited),
@@ -148,8 +154,13 @@ class Overview:
         yield CounterMetricFamily("nodegate_fast_path_packets", "Packets that the fast path carried.", packets)
         yield CounterMetricFamily("nodegate_fast_path_flows", "Flows that it learned, each way.", flows)
         ages = {each.kind.plural: time.monotonic() - each.last_heard for each in self._reflectors()}
+        relists = {reflector.kind.plural: reflector.relists for reflector in self._reflectors()}
+        failed_writes, internal_errors = failures.API_WRITES.counts, failures.INTERNAL.counts
         labelled: tuple[tuple[Any, str, str, str, Any], ...] = (
             (GaugeMetricFamily, "watch_age_seconds", "Time since the API server last spoke.", "resource", ages),
+            (CounterMetricFamily, "relists", "New lists after a broken or stale watch.", "resource", relists),
+            (CounterMetricFamily, "api_write_failures", "Failed writes to the API server.", "write", failed_writes),
+            (CounterMetricFamily, "internal_errors", "Exceptions that the agent survived.", "place", internal_errors),
             (CounterMetricFamily, "drops", "Packets denied, or in audit mode let through.", "cause", self._drops()),
             (CounterMetricFamily, "service_connections", "New connections.", "service", self._connections()),
         )

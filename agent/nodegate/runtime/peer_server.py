@@ -44,10 +44,12 @@ class PeerServer:
         self._open: Counter[str] = Counter()
         self._this_second: Counter[str] = Counter()
         self._second = 0
+        self._servers: dict[str, asyncio.Server] = {}
+        self._node_changed = asyncio.Event()
+        applier.on_object.append(lambda kind, *_: self._node_changed.set() if kind is kinds.NODE else None)
 
     async def run(self) -> None:
-        moved, servers, complained = asyncio.Event(), dict[str, asyncio.Server](), set()
-        self._applier.on_object.append(lambda kind, *_: moved.set() if kind is kinds.NODE else None)
+        servers, complained = self._servers, set[str]()
         while True:
             node = self._plan.cluster.nodes.get(self._plan.settings.node)
             wanted = set(node.internal if node else ())
@@ -62,7 +64,7 @@ class PeerServer:
                     if address not in complained:
                         complained.add(address)
                         log.warning("cannot listen for other agents on %s port %d: %s", address, names.PEER_PORT, error)
-            await woken(moved, 2 if wanted - servers.keys() else None)
+            await woken(self._node_changed, 2 if wanted - servers.keys() else None)
 
     def _admits(self, source: str) -> bool:
         if source not in self._plan.cluster.node_addresses:
@@ -92,11 +94,14 @@ class PeerServer:
                 self._open -= Counter([source])
 
     def _is_applied(self, question: Question) -> bool:
-        holders = [self._plan.directory.holders.get(each) for each in question.addresses]
-        return (bool(holders) or self._is_current()) and all(
-            each
-            and each.pod.uid == question.uid
-            and question.sandbox in ("", each.sandbox)
-            and each.pod.namespace in self._plan.cluster.namespaces
-            for each in holders
+        # With a stale view, the pod may be known here while its policies or its Namespace's labels are not.
+        return self._is_current() and all(self._is_holder(question, address) for address in question.addresses)
+
+    def _is_holder(self, question: Question, address: str) -> bool:
+        holder = self._plan.directory.holders.get(address)
+        return (
+            holder is not None
+            and holder.pod.uid == question.uid
+            and question.sandbox in ("", holder.sandbox)
+            and holder.pod.namespace in self._plan.cluster.namespaces
         )

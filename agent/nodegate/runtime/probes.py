@@ -1,7 +1,6 @@
 """/healthz, /readyz and /metrics, and the same signs of life for systemd."""
 
 import asyncio
-import contextlib
 import os
 import socket
 from collections.abc import Callable
@@ -28,17 +27,19 @@ async def serve(host: str, port: int, unready: Callable[[], str]) -> None:
         raise Problem(f"cannot listen on {host}:{port}: {error.strerror}; choose another --http-address") from error
 
 
-async def notify_systemd(enforcing: asyncio.Event) -> None:
-    if not (address := os.environ.pop("NOTIFY_SOCKET", "")):
-        return
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+class SystemdNotifier:
+    def __init__(self, enforcing: asyncio.Event) -> None:
+        self._enforcing = enforcing
+        self._address = os.environ.pop("NOTIFY_SOCKET", "")  # Child processes must not inherit it.
+        if self._address.startswith("@"):
+            self._address = "\0" + self._address[1:]
 
-        def send(message: bytes) -> None:
-            with contextlib.suppress(OSError):
-                link.sendto(message, "\0" + address[1:] if address[0] == "@" else address)
-
-        await enforcing.wait()
-        send(b"READY=1")
-        while seconds := int(os.environ.get("WATCHDOG_USEC", "0")) / 3e6:
-            send(b"WATCHDOG=1")
-            await asyncio.sleep(seconds)
+    async def run(self) -> None:
+        if not self._address:
+            return
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            await self._enforcing.wait()
+            link.sendto(b"READY=1", self._address)
+            while seconds := int(os.environ.get("WATCHDOG_USEC", "0")) / 3e6:
+                link.sendto(b"WATCHDOG=1", self._address)
+                await asyncio.sleep(seconds)

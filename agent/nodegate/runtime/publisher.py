@@ -1,17 +1,13 @@
 """Keeps each local pod's address condition equal to its attachment, where other nodes need that."""
 
 import asyncio
-import logging
 
+from nodegate import failures
 from nodegate.kube import writes
 from nodegate.kube.api import Api, ApiError
 from nodegate.model.directory import Directory
 from nodegate.model.objects import Attachment
 from nodegate.waiting import Backoff
-
-log = logging.getLogger(__name__)
-
-_POD_IS_GONE = (404, 409, 422)
 
 
 class Publisher:
@@ -36,18 +32,25 @@ class Publisher:
         return self._writers[uid]
 
     async def _write(self, uid: str) -> None:
-        backoff, written, warned = Backoff(), None, False
+        backoff, written = Backoff(), None
         try:
             while (attachment := self._directory.attachments.get(uid)) and attachment.published != written:
+                pod = attachment.pod
                 try:
-                    await writes.pod_addresses(self._api, attachment.pod, attachment.published)
+                    await writes.pod_addresses(self._api, pod, attachment.published)
                     written = attachment.published
                 except ApiError as error:
-                    if error.status in _POD_IS_GONE and not self._directory.current(attachment.pod):
+                    if error.status in (404, 409, 422) and not self._directory.current(pod):
                         return
-                    if not warned and error.status not in _POD_IS_GONE:
-                        warned = True
-                        log.warning("cannot publish the addresses of %s yet: %s", attachment.pod.key, error)
+                    if not _says_pod_is_gone(error):
+                        summary = f"cannot publish the addresses of {pod.key} yet"
+                        failures.API_WRITES.failed("pod_condition", summary, error, uid)
                     await backoff.wait(error.retry_after)
         finally:
+            failures.API_WRITES.resolved("pod_condition", uid)
             del self._writers[uid]
+
+
+def _says_pod_is_gone(error: ApiError) -> bool:
+    """An admission policy also refuses with 422, so that status counts only where it is about the pod's UID."""
+    return error.status in (404, 409) or (error.status == 422 and "metadata.uid" in str(error))

@@ -20,16 +20,18 @@ class Roster:
         self._leases: dict[str, tuple[Lease, float]] = {}  # With when each expires, on our clock.
 
     def sink(self, _kind: kinds.Kind, key: str, lease: Object | None) -> None:
-        old, _ = self._leases.pop(key, (None, 0))
-        if isinstance(lease, Lease):
-            self._leases[key] = lease, time.monotonic() + lease.seconds
-            known = self.reports.get(lease.holder)
-            if not old and _looks_abandoned(lease):
-                self._set(lease.holder, Report())  # It keeps its place, but gains none, until it renews or expires.
-            elif not (old and old.report == lease.report and known and (known.holds or known.refuses)):
-                self._set(lease.holder, report.decode(lease.report))
-        elif old:
-            self._set(old.holder, None)
+        # A deleted Lease says nothing of its node. Its last report holds until it would have expired.
+        if not isinstance(lease, Lease):
+            return
+        old, _ = self._leases.get(key, (None, 0))
+        if lease == old:
+            return  # Listing a Lease again does not renew it.
+        self._leases[key] = lease, time.monotonic() + lease.seconds
+        known = self.reports.get(lease.holder)
+        if not old and _looks_abandoned(lease):
+            self._set(lease.holder, Report())  # It keeps its place, but gains none, until it renews or expires.
+        elif not (old and old.report == lease.report and known and (known.holds or known.refuses)):
+            self._set(lease.holder, report.decode(lease.report))
 
     def expire(self) -> None:
         for lease, expires in self._leases.values():
