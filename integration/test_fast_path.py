@@ -14,7 +14,9 @@ from nodegate.sandbox.traffic import connect
 from .lab import packets
 from .lab.apiserver import KUBERNETES
 from .lab.cluster import blocked, eventually
+from .lab.neighbours import chain, foreign_table
 from .test_lb_traffic import *  # noqa: F403
+from .test_marks import *  # noqa: F403
 from .test_policy_traffic import *  # noqa: F403
 
 LAB = {"flags": ("--fast-path", "on")}
@@ -158,3 +160,21 @@ def test_a_pod_is_attached_before_its_add_returns(lab):
     shown = lab.n1.run("tc", "filter", "show", "dev", pod.result["interfaces"][1]["name"], "egress")
     lab.n1.agent.process.send_signal(signal.SIGCONT)
     assert "nodegate" in shown
+
+
+@pytest.mark.parametrize(
+    ("hook", "priority", "marking"),
+    [("prerouting", -150, "meta mark set 7"), ("forward", 0, "ct mark set 7"), ("postrouting", 300, "meta mark set 7")],
+)
+def test_a_flow_that_another_program_marks_stays_off_the_fast_path(lab, hook, priority, marking):
+    client, server = lab.pod("client"), lab.pod("server", serves=(8080, 9000))
+    rules = "counter seen {}\n" + chain(hook, priority, f"udp dport 9000 {marking}")
+    rules += chain("forward", 1, "udp dport 9000 counter name seen", "udp sport 9000 counter name seen")
+    with (
+        foreign_table(lab.n1, rules) as counted,
+        packets.open_stream(client, server.addresses[4], 9000, "udp") as marked,
+        packets.open_stream(client, server.addresses[4], 8080, "udp") as plain,
+    ):
+        until_fast(lab.n1, plain)
+        assert all(packets.echoes(marked) for _ in range(200))
+        assert counted("seen") == 2 * 201

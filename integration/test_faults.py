@@ -42,13 +42,14 @@ def test_kills_under_churn_change_no_verdict_and_leave_the_right_rules(lab):
     [
         "flush ruleset",
         "delete table bridge nodegate",
-        "flush map inet nodegate ingress4",
+        "flush map inet nodegate ingress_requests4",
         "flush chain inet nodegate draw1_all_node4",
-        "insert rule inet nodegate forward accept",
+        "insert rule inet nodegate forward_ingress accept",
         "add table inet nodegate { flags dormant; }",
     ],
 )
-def test_damage_is_repaired_and_flows_opened_meanwhile_are_cut(lab, damage):
+def test_without_a_guard_damage_is_repaired_and_flows_opened_meanwhile_are_cut(lab, damage):
+    lab.restart_agents("--flush-guard", "off", nodes=[lab.n1])
     lab.policy("db", {"app": "db"}, ingress=[])
     db, bad = lab.pod("db"), lab.pod("bad")
     lab.service("web", 80, backends=[bad])

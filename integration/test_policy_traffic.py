@@ -200,3 +200,26 @@ def test_a_forged_source_is_dropped_even_inside_an_open_flow(lab, version):
         assert reaches(bad, good.addresses[version], protocol="udp") and packets.echoes(flow)
     time.sleep(0.2)
     assert not [each for each in lab.servers.heard if each[2] == b"forged"]
+
+
+@pytest.mark.parametrize("way", ["ingress", "egress"])
+def test_a_remembered_verdict_goes_with_the_rule_or_label_that_gave_it(lab, way):
+    """With this many policies a pod's verdicts are cached."""
+    server, client = lab.pod("server"), lab.pod("client")
+    own, peer, word = (server, client, "from") if way == "ingress" else (client, server, "to")
+    selects, name = own.object["metadata"]["labels"], peer.key.partition("/")[2]
+    for number in range(10):
+        lab.policy(f"p{number}", selects, **{way: [{word: [pods(app=f"absent-{number}")]}]})
+    for forbid in (
+        lambda: lab.policy("last", selects, **{way: []}),
+        lambda: (lab.api.patch(peer.object, {"metadata": {"labels": {"app": "other"}}}), lab.settle()),
+    ):
+        lab.policy("last", selects, **{way: [{word: [pods(app=name)]}]})
+        with (
+            packets.open_stream(client, server.addresses[4]) as stream,
+            packets.open_stream(client, server.addresses[6], protocol="udp") as datagrams,
+        ):
+            assert all(packets.echoes(link) for link in (stream, datagrams) * 5)
+            assert client.addresses[4] in lab.n1.run("nft", f"list set inet nodegate allowed_{way}_tcp4")
+            forbid()
+            assert not packets.echoes(stream, 0.3) and not packets.echoes(datagrams, 0.3)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -16,7 +17,6 @@ from nodegate.sandbox.agents import AgentProcess
 from nodegate.sandbox.network import Network
 from nodegate.sandbox.pods import Sandbox, installed
 from nodegate.sandbox.traffic import Servers
-from nodegate_dataplane import conntrack, epoch
 from nodegate_dataplane.libnft import Rejected
 from nodegate_dataplane.ruleset import Chain, Ruleset
 from nodegate_dataplane.writer import Writer
@@ -90,7 +90,7 @@ def test_hostile_text_and_defaulting_from_a_file(node):
     assert (
         blocked(job, web.addresses[4]) and blocked(web, dns.addresses[4], 5353) and reaches(job, dns.addresses[4], 5353)
     )
-    node.agent.stop()
+    node.agent.stop(signal.SIGKILL)
     assert node.agent.start().metric("transactions_total") == 0 and node.agent.status()["problems"] == []
 
 
@@ -152,7 +152,7 @@ def test_a_refused_rule_fails_closed_and_alone_or_leaves_the_old_rules_whole(nod
     settings, ruleset = Settings("n1", policy=False, load_balancer=False), Ruleset()
     ruleset.put("hooks", hooks.parts(settings))
     with node.entered():
-        writer = Writer(ruleset, partial(hooks.stamped, settings), lambda lap: None)
+        writer = Writer(ruleset)
         writer.commit()
         ruleset.put("one", [Chain("one", ("tcp dport 1 accept", "ip saddr @absent accept"), only_allows=True)])
         assert writer.commit().rebuilt and len(writer.left_out) == 1
@@ -162,14 +162,6 @@ def test_a_refused_rule_fails_closed_and_alone_or_leaves_the_old_rules_whole(nod
         with pytest.raises(Rejected):
             writer.commit()
         assert packets.rules(node) == before
-
-
-def test_a_laps_old_stamps_are_cleared_and_other_bits_kept(node):
-    for port, mark in ((1, 0x4000 | 0x205), (2, 0x405)):
-        node.run(*f"conntrack -I -p udp -s 192.0.2.1 -d 192.0.2.2 --sport 1 --dport {port} -t 100 -m {mark}".split())
-    with node.entered():
-        conntrack.clear_marks(epoch.next_lap(epoch.MASK), epoch.LAP_MASK, epoch.MASK)
-        assert sorted(map(conntrack.mark_of, conntrack.to_ports(4, 17, {1, 2}))) == [0x405, 0x4000]
 
 
 def test_the_demo_passes_and_says_when_it_needs_root():

@@ -8,8 +8,11 @@ from nodegate.model import kinds
 from nodegate.model.objects import Attachment
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
+from nodegate_dataplane.listing import Listing
 
 from . import objects, planning, random_policies
+
+_NAMESPACE_SWITCHES = ({}, {"nodegate.dev/allow-forwarding": "true"}, {"nodegate.dev/audit": "true"})
 
 
 def address(rng):
@@ -23,6 +26,10 @@ def random_object(rng):
     pod = objects.pod(key, node, labels, random_policies.named_ports(rng), [address(rng)])
     pod["metadata"]["uid"] = f"{key}-{rng.randrange(2)}"
     pod["status"]["phase"] = rng.choice(("Running", "Running", "Succeeded"))
+    if rng.random() < 0.3:
+        pod["metadata"]["annotations"] = {
+            "nodegate.dev/forwards": rng.choice(("10.0.0.0/8", "192.168.0.0/16, fd00::/8"))
+        }
     if rng.random() < 0.3:
         message = f"addresses={address(rng)} sandbox=s order={rng.randrange(5)}"
         pod["status"]["conditions"] = [{"type": "nodegate.dev/addresses", "message": message}]
@@ -46,7 +53,7 @@ def random_object(rng):
             service,
             objects.endpoint_slice(service, 4, endpoints, suffix=rng.choice("xy")),
             random_policies.policy(rng, key),
-            objects.namespace(namespace, labels | rng.choice(({}, {}, {"nodegate.dev/audit": "true"}))),
+            objects.namespace(namespace, labels | rng.choice(_NAMESPACE_SWITCHES)),
             objects.node(node, cidrs, [f"192.168.50.1{node[1]}"], node_labels),
         )
     )
@@ -60,7 +67,7 @@ def random_event(rng, plan):
     elif choice < 0.4 and body["kind"] == "Pod" and found.uid in plan.directory.attachments:
         plan.directory.forget(found.uid)
     elif choice < 0.6 and body["kind"] == "Pod":
-        wiring = {"port": f"veth{rng.randrange(3)}", "mac": "02:00:00:00:00:01", "bridge": rng.choice(("", "cni0"))}
+        wiring = {"port": f"veth{found.uid}", "mac": "02:00:00:00:00:01", "bridge": rng.choice(("", "cni0"))}
         sandbox = rng.choice(("s", "s", ""))  # With none, the attachment was made from the pod's status.
         known = {"sandbox": sandbox, "interface": "eth0", "network": "n", "order": rng.randrange(1000)}
         plan.directory.attach(Attachment(pod=found, addresses=(address(rng),), **known, **wiring))
@@ -107,7 +114,11 @@ def test_the_incremental_ruleset_equals_one_built_from_nothing(seed):
         fresh.directory.attach(each)
     for event in rng.sample(final * 2, len(final) * 2):
         fresh.apply(*event)
-    fold(rebuilt, planning.commit(fresh))
+    fresh.settle()
+    fresh.policy.cache.generation = plan.policy.cache.generation - 1
+    fresh.policy.forget_verdicts()
+    fresh.ruleset.committed()
+    fold(rebuilt, Listing().delta_to(fresh.ruleset))
     assert state == rebuilt
 
 
@@ -119,13 +130,14 @@ def test_only_what_matters_to_a_local_pod_is_a_change():
     planning.apply(plan, objects.pod("a/x", "n2", {"app": "x"}, (), ["10.42.2.2"]), objects.policy("a/x", {"app": "x"}))
     assert not planning.commit(plan)
     planning.apply(plan, objects.pod("a/job", "n2", {"app": "job"}, (), ["10.42.2.3"]))
-    delta = planning.commit(plan)
-    assert list(delta.added.values()) == [[("10.42.2.3", "")]] and not delta.may_forbid
+    plan.settle()
+    assert not plan.ruleset.may_forbid
+    assert list(planning.commit(plan).added.values()) == [[("10.42.2.3", "")]]
 
 
 def test_a_service_adds_no_chain_rule_or_set():
     plan = new_plan()
-    planning.apply(plan, objects.node("n1"), objects.service("a/first", 1))
+    planning.apply(plan, objects.node("n1"), objects.service("a/first", 1, loadBalancerSourceRanges=["::/0"]))
     planning.commit(plan)
     service = objects.service("a/second", 2, loadBalancerSourceRanges=["10.0.0.0/8"], externalTrafficPolicy="Local")
     planning.apply(plan, service, objects.endpoint_slice(service, 4, [(f"10.42.1.{n}", "n1") for n in range(2, 40)]))

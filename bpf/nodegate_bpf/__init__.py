@@ -1,3 +1,4 @@
 """The fast path: tc programs that carry flows which nftables has already allowed."""
 
-FAST_MARK = 0x0800  # The bit of the packet mark by which nftables lets a flow be learned.
+# The packet priority by which nftables lets a flow be learned. As a tc class it is 9780:0, which selects no queue.
+FAST_PRIORITY = 0x9780_0000

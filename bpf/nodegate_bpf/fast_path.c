@@ -1,8 +1,9 @@
 // nftables decides, these programs carry.
 //
 // `ingress` rewrites and redirects a packet of a known flow. For any other it keeps a note, and lets the packet take
-// the normal path. If that packet reaches `egress` with nftables' mark on it, the difference between the note and
-// the packet becomes the flow's entry. An entry lasts a second, so conntrack keeps seeing the flow.
+// the normal path. If that packet reaches `egress` with the priority by which nftables offers it, the difference
+// between the note and the packet becomes the flow's entry.
+// An entry lasts a second, so conntrack keeps seeing the flow.
 
 #include <uapi/linux/bpf.h>
 #include <uapi/linux/pkt_cls.h>
@@ -203,11 +204,11 @@ int ingress(struct __sk_buff *skb) {
 }
 
 int egress(struct __sk_buff *skb) {
-    if (!(skb->mark & FAST_MARK))
+    if (skb->priority != FAST_PRIORITY)
         return NORMAL_PATH;
-    skb->mark &= ~FAST_MARK;
+    skb->priority = 0;
     u32 cookie = skb->tc_index, link = skb->ifindex;
-    if (!cookie)
+    if (!cookie || skb->mark)
         return NORMAL_PATH;
     skb->tc_index = 0;
     struct packet packet = {};

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nodegate_dataplane.errors import KernelError
 
-from . import FAST_MARK
+from . import FAST_PRIORITY
 
 _CPUS, _LINKS = 256, 4096
 _HEAD, _CPU, _LINK = struct.Struct("=I60x"), struct.Struct("=QQ48x"), struct.Struct("=I6sH")
@@ -57,7 +57,7 @@ def load() -> Programs:
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            defines = (f"-DFAST_MARK={FAST_MARK}", f"-DCPUS={_CPUS}", f"-DLINKS={_LINKS}")
+            defines = (f"-DFAST_PRIORITY={FAST_PRIORITY}U", f"-DCPUS={_CPUS}", f"-DLINKS={_LINKS}")
             command = (sys.executable, "-m", "nodegate_bpf.compiler", str(theirs.fileno()), *defines)
             child = subprocess.run(
                 command, pass_fds=[theirs.fileno()], capture_output=True, text=True, errors="replace"

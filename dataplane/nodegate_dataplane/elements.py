@@ -3,17 +3,21 @@
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from . import netlink
-from .netlink import attribute, attributes, nested
-from .ruleset import TABLE, Delta, Name, Set
+from . import netlink, tables
+from .netlink import Command, attribute, attributes, nested
+from .ruleset import Delta, Name, Set
 
 PROTOCOL_NUMBERS = {"tcp": 6, "udp": 17, "sctp": 132}
+PROTOCOL_NAMES = {number: name for name, number in PROTOCOL_NUMBERS.items()}
 
 _NEW, _GET, _DELETE = 12, 13, 14
-_KEY, _DATA, _COMMENT, _EXPRESSION = 1, 2, 6, 7
+_KEY, _DATA, _TIMEOUT, _EXPIRATION, _COMMENT, _EXPRESSION = 1, 2, 4, 5, 6, 7
+_NFTA_DATA_VALUE, _NFTA_DATA_VERDICT = 1, 2
+_NFTA_VERDICT_CODE, _NFTA_VERDICT_CHAIN, _NFT_JUMP = 1, 2, -3
+_NFTA_EXPR_NAME, _NFTA_EXPR_DATA, _NFTA_COUNTER_PACKETS = 1, 2, 2
 _PER_MESSAGE = 200  # An attribute holds at most 64 KiB.
 
 # Each part of a concatenation is padded to four bytes.
@@ -27,6 +31,10 @@ _ENCODERS: dict[str, Callable[[str], bytes]] = {
     "raw128": lambda text: int(text, 16).to_bytes(16),
     "ether_addr": lambda text: bytes.fromhex(text.replace(":", "")).ljust(8, b"\0"),
 }
+# A key that is no concatenation is not padded.
+_UNPADDED_LENGTHS: dict[tuple[str, ...], int] = {("ether_addr",): 6}
+
+Counts = Mapping[Name, Mapping[bytes, int]]  # Packets, by set and key.
 
 
 class Stored(NamedTuple):
@@ -37,59 +45,90 @@ class Stored(NamedTuple):
 
 
 def encode(fields: tuple[str, ...], text: str) -> bytes:
-    return b"".join([_ENCODERS[field](part) for field, part in zip(fields, text.split(" . "), strict=True)])
+    padded = b"".join([_ENCODERS[field](part) for field, part in zip(fields, text.split(" . "), strict=True)])
+    return padded[: _UNPADDED_LENGTHS.get(fields)]
+
+
+def is_hashed(target: Set) -> bool:
+    """Only such sets are written here. Ranges need libnftables."""
+    return "flags interval" not in target.options
 
 
 def can_carry(delta: Delta) -> bool:
-    return not delta.changes_structure and all(
-        "flags interval" not in target.options and all(field in _ENCODERS for field in target.fields + target.data)
-        for target in (*delta.added, *delta.removed)
-    )
+    return not delta.changes_structure and all(map(is_hashed, (*delta.added, *delta.removed)))
 
 
-class Elements:
-    def __init__(self) -> None:
-        self._socket = netlink.Netlink(netlink.NETFILTER)
-        self.port: int = self._socket.getsockname()[0]
-
-    def commit(self, delta: Delta) -> None:
-        commands: list[tuple[int, int, bytes]] = []
-        for target, keys in delta.removed.items():
-            commands += _commands(_DELETE, target.id, [_value(_KEY, encode(target.fields, key)) for key in keys])
-        for target, pairs in delta.added.items():
-            commands += _commands(_NEW, target.id, [_element(target, key, value) for key, value in pairs])
-        self._socket.transact(commands)
-
-    def delete(self, name: Name, keys: list[bytes]) -> None:
-        self._socket.transact(_commands(_DELETE, name, [_value(_KEY, key) for key in keys]))
-
-    def read(self, name: Name) -> list[Stored]:
-        """Return a set's elements; none if it does not exist."""
-        try:
-            bodies = list(self._socket.ask(netlink.NFTABLES | _GET, netlink.DUMP, _target(name)))
-        except FileNotFoundError:
-            return []
-        lists = (attributes(body, 4).get(3, b"") for body in bodies)
-        return [_stored(attributes(element)) for each in lists for _, element in netlink.each_attribute(each)]
+def changes(delta: Delta, table: str, counts: Counts | None = None) -> Iterator[Command]:
+    """New elements start with the packet counts that `counts` has for them."""
+    for target, keys in delta.removed.items():
+        yield from deletions(table, target.id, [encode(target.fields, key) for key in keys])
+    for target, pairs in delta.added.items():
+        counted = counts.get(target.id, {}) if counts else {}
+        yield from _commands(_NEW, table, target.id, [_element(target, key, value, counted) for key, value in pairs])
 
 
-def _target(name: Name) -> bytes:
+def deletions(table: str, name: Name, keys: Iterable[bytes]) -> Iterator[Command]:
+    return _commands(_DELETE, table, name, [_value(_KEY, key) for key in keys])
+
+
+def copies(link: netlink.Netlink, name: Name, source: str, destination: str) -> Iterator[Command]:
+    """Commands that give one table's set the elements that only the other's has, with the time that each has left."""
+    present = {fields[_KEY] for fields in _dump(link, destination, name)}
+    copied = [
+        b"".join(attribute(kind, fields[kind]) for kind in (_KEY, _DATA, _TIMEOUT, _EXPIRATION) if kind in fields)
+        for fields in _dump(link, source, name)
+        if fields[_KEY] not in present
+    ]
+    return _commands(_NEW, destination, name, copied)
+
+
+def read(link: netlink.Netlink, name: Name, table: str = tables.MAIN) -> list[Stored]:
+    """Return a set's elements; none if it does not exist."""
+    return [_stored(fields) for fields in _dump(link, table, name)]
+
+
+def _dump(link: netlink.Netlink, table: str, name: Name) -> list[dict[int, bytes]]:
+    try:
+        bodies = list(link.ask(netlink.NFTABLES | _GET, netlink.DUMP, _target(table, name)))
+    except FileNotFoundError:
+        return []
+    lists = (attributes(body, 4).get(3, b"") for body in bodies)
+    return [attributes(element) for listed in lists for _, element in netlink.each_attribute(listed)]
+
+
+def _target(table: str, name: Name) -> bytes:
     header = netlink.netfilter_header(netlink.FAMILY_NUMBERS[name.family])
-    return header + netlink.text(1, TABLE) + netlink.text(2, name.name)
+    return header + netlink.text(1, table) + netlink.text(2, name.name)
 
 
-def _commands(kind: int, name: Name, elements: list[bytes]) -> Iterator[tuple[int, int, bytes]]:
+def _commands(kind: int, table: str, name: Name, elements: list[bytes]) -> Iterator[Command]:
     for start in range(0, len(elements), _PER_MESSAGE):
         listed = nested(3, *[nested(1, element) for element in elements[start : start + _PER_MESSAGE]])
-        yield kind, netlink.CREATE if kind == _NEW else 0, _target(name) + listed
+        yield kind, netlink.CREATE if kind == _NEW else 0, _target(table, name) + listed
 
 
 def _value(kind: int, data: bytes) -> bytes:
-    return nested(kind, attribute(1, data))
+    return nested(kind, attribute(_NFTA_DATA_VALUE, data))
 
 
-def _element(target: Set, key: str, value: str) -> bytes:
-    element = _value(_KEY, encode(target.fields, key))
+def _jump(verdict: str) -> bytes:
+    code = attribute(_NFTA_VERDICT_CODE, _NFT_JUMP.to_bytes(4, signed=True))
+    chain = netlink.text(_NFTA_VERDICT_CHAIN, verdict.removeprefix("jump "))
+    return nested(_DATA, nested(_NFTA_DATA_VERDICT, code, chain))
+
+
+def _counter(packets: int) -> bytes:
+    count = attribute(_NFTA_COUNTER_PACKETS, packets.to_bytes(8))
+    return nested(_EXPRESSION, netlink.text(_NFTA_EXPR_NAME, "counter"), nested(_NFTA_EXPR_DATA, count))
+
+
+def _element(target: Set, key: str, value: str, counted: Mapping[bytes, int]) -> bytes:
+    encoded = encode(target.fields, key)
+    element = _value(_KEY, encoded)
+    if packets := counted.get(encoded):
+        element += _counter(packets)
+    if target.data == ("verdict",):
+        return element + _jump(value)
     if target.data:
         return element + _value(_DATA, encode(target.data, value))
     if value:
@@ -98,10 +137,10 @@ def _element(target: Set, key: str, value: str) -> bytes:
 
 
 def _stored(found: dict[int, bytes]) -> Stored:
-    counter = attributes(attributes(found.get(_EXPRESSION, b"")).get(2, b""))
+    counter = attributes(attributes(found.get(_EXPRESSION, b"")).get(_NFTA_EXPR_DATA, b""))
     return Stored(
-        key=found[_KEY][4:],
-        data=attributes(found.get(_DATA, b"")).get(1, b""),
+        key=attributes(found[_KEY])[_NFTA_DATA_VALUE],
+        data=attributes(found.get(_DATA, b"")).get(_NFTA_DATA_VALUE, b""),
         comment=found.get(_COMMENT, b"")[2:-1].decode(errors="replace"),
-        packets=int.from_bytes(counter.get(2, b"")),
+        packets=int.from_bytes(counter.get(_NFTA_COUNTER_PACKETS, b"")),
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from . import inventory, nft_child
 from .errors import KernelError
-from .ruleset import TABLE
+from .tables import MAIN
 
 OUR_COMMENT = "nodegate: pod traffic"
 
@@ -140,7 +140,7 @@ def nft_tables() -> Iterator[Firewall]:
     dormant = inventory.dormant_tables()
     for table, its_chains in chains.items():
         # kube-proxy's own table drops only what its Services ask for.
-        if table.name != "kube-proxy" and not table.name.startswith(TABLE):
+        if table.name != "kube-proxy" and not table.name.startswith(MAIN):
             yield NftTable(table, its_chains, is_dormant=table in dormant)
 
 

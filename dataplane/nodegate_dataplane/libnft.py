@@ -5,14 +5,14 @@ import ctypes
 import json
 import os
 import socket
+from collections.abc import Iterable
 from typing import Any
 
+from . import netlink, tables
 from .compatibility import require_readable_sets
 from .distribution import import_binding
 from .errors import KernelError
 from .listing import Listing
-from .ruleset import TABLE
-from .script import FAMILIES
 
 _LARGE = 100_000
 
@@ -25,10 +25,12 @@ class Nft:
     def __init__(self) -> None:
         binding = import_binding("nftables", "python3-nftables")
         require_readable_sets()
-        before = _netlink_ports()
+        before = _netfilter_descriptors()
         self._nft = binding.Nftables()
-        # The kernel's notifications name the socket that made a change, and the binding does not tell its own.
-        self.ports = _netlink_ports() - before
+        self._nft.set_numeric_prio_output(True)
+        # The binding does not tell its socket. We need it, because the kernel knows a table's owner by its socket.
+        descriptor = min(_netfilter_descriptors() - before)
+        self.socket = netlink.Netlink(netlink.NETFILTER, fileno=os.dup(descriptor))
 
     def run(self, script: str) -> str:
         code, output, report = self._nft.cmd(script)
@@ -55,25 +57,19 @@ class Nft:
         finally:
             self._nft.set_json_output(False)
 
-    def listing(self) -> Listing:
+    def listing(self, families: Iterable[str]) -> Listing:
         listing = Listing()
-        tables = self.run("list tables").splitlines()
-        for family in FAMILIES:
-            if f"table {family} {TABLE}" in tables:
-                listing.read(family, self.run(f"list table {family} {TABLE}"))
+        for family in families:
+            listing.read(family, self.run(f"list table {family} {tables.MAIN}"))
         return listing
 
 
-def _netlink_ports() -> set[int]:
-    ports = set()
-    for descriptor in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            found = socket.socket(fileno=int(descriptor))
-            try:
-                if found.family == socket.AF_NETLINK:
-                    if not found.getsockname()[0]:
-                        found.bind((0, 0))
-                    ports.add(found.getsockname()[0])
-            finally:
-                found.detach()
-    return ports
+def _netfilter_descriptors() -> set[int]:
+    descriptors = set()
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # It is no socket.
+            found = socket.socket(fileno=descriptor)
+            if (found.family, found.proto) == (socket.AF_NETLINK, netlink.NETFILTER):
+                descriptors.add(descriptor)
+            found.detach()
+    return descriptors

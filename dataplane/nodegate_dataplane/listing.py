@@ -27,10 +27,8 @@ class ListedChain:
 class Listing:
     sets: dict[Name, ListedSet] = field(default_factory=dict)
     chains: dict[Name, ListedChain] = field(default_factory=dict)
-    dormant: bool = False
 
     def read(self, family: str, text: str) -> None:
-        self.dormant |= "\n\tflags dormant" in text
         for kind, name, body in _BLOCK.findall(text):
             if kind == "chain":
                 lines = _lines(body)
@@ -42,8 +40,6 @@ class Listing:
 
     def delta_to(self, wanted: Ruleset) -> Delta | None:
         """Return the changes that make this equal to `wanted`, or None where only a rebuild can."""
-        if self.dormant:
-            return None
         delta = Delta()
         for name, target in wanted.sets.values.items():
             listed = self.sets.get(name)
@@ -60,7 +56,7 @@ class Listing:
                         delta.change(target, key, None, value)
         for name, chain in wanted.chains.values.items():
             found = self.chains.get(name)
-            if found and found.hook != chain.hook:
+            if found and found.hook != str(chain.hook or ""):
                 return None
             if not found or found.rules != chain.rules:
                 delta.chains.append(chain)

@@ -14,6 +14,8 @@ NFTABLES = 10 << 8
 FAMILY_NUMBERS = {"inet": 1, "bridge": 7}
 HEADER = struct.Struct("=IHHII")
 
+Command = tuple[int, int, bytes]  # An nftables message's type, flags and body.
+
 _ERROR, _DONE, _BATCH_BEGIN, _BATCH_END = 2, 3, 16, 17
 _ATTRIBUTE = struct.Struct("=HH")
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
@@ -71,9 +73,10 @@ def _check(kind: int, body: bytes) -> bool:
 
 
 class Netlink(socket.socket):
-    def __init__(self, protocol: int, groups: int = 0, receive_buffer: int = 0) -> None:
-        super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
-        self.bind((0, groups))
+    def __init__(self, protocol: int, groups: int = 0, receive_buffer: int = 0, fileno: int | None = None) -> None:
+        super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, protocol, fileno)
+        if not self.getsockname()[0]:
+            self.bind((0, groups))
         if receive_buffer:
             self.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, receive_buffer)
 
@@ -89,11 +92,13 @@ class Netlink(socket.socket):
     def tell(self, kind: int, body: bytes) -> None:
         list(self.ask(kind, ACK, body))
 
-    def transact(self, commands: Iterable[tuple[int, int, bytes]]) -> None:
-        """Run nftables commands, each (type, flags, body), as one transaction."""
+    def transact(self, commands: Iterable[Command], *, dry_run: bool = False) -> None:
+        """Run nftables commands as one transaction."""
         edge = netfilter_header(0, NFTABLES >> 8)
         inner = (_message(NFTABLES | kind, flags, body) for kind, flags, body in commands)
-        batch = b"".join((_message(_BATCH_BEGIN, 0, edge), *inner, _message(_BATCH_END, 0, edge)))
+        # The kernel checks a batch that has no end, and then undoes it.
+        end = b"" if dry_run else _message(_BATCH_END, 0, edge)
+        batch = b"".join((_message(_BATCH_BEGIN, 0, edge), *inner, end))
         if len(batch) > 1 << 16:
             self.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, len(batch))
         # The kernel runs the batch inside send(), and answers only what failed.

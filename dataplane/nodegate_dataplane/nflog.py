@@ -10,6 +10,7 @@ from . import netlink
 
 _PACKET, _CONFIGURE = 0x400, 0x401
 _PAYLOAD, _PREFIX = 9, 10
+_NFULA_IFINDEX_INDEV, _NFULA_IFINDEX_PHYSINDEV = 4, 6
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmpv6", 132: "sctp"}
 _IPV6_OPTIONS, _IPV6_FRAGMENT = (0, 43, 60), 44
 
@@ -21,6 +22,7 @@ class Logged(NamedTuple):
     destination: str
     source_port: int
     destination_port: int
+    link: int  # The interface, or the bridge's port, on which it arrived.
 
 
 def subscribe(group: int) -> netlink.Netlink:
@@ -41,10 +43,11 @@ def parse(datagram: bytes) -> Iterator[Logged]:
         found = netlink.attributes(body, 4)
         if kind == _PACKET and _PAYLOAD in found:
             with contextlib.suppress(IndexError, ValueError):  # Pods choose these bytes.
-                yield _packet(found.get(_PREFIX, b"").rstrip(b"\0").decode(), found[_PAYLOAD])
+                link = found.get(_NFULA_IFINDEX_PHYSINDEV) or found.get(_NFULA_IFINDEX_INDEV, b"")
+                yield _packet(found.get(_PREFIX, b"").rstrip(b"\0").decode(), found[_PAYLOAD], int.from_bytes(link))
 
 
-def _packet(prefix: str, packet: bytes) -> Logged:
+def _packet(prefix: str, packet: bytes, link: int) -> Logged:
     if packet[0] >> 4 == 4:
         family, addresses = socket.AF_INET, (packet[12:16], packet[16:20])
         protocol, offset = packet[9], (packet[0] & 15) * 4
@@ -59,4 +62,4 @@ def _packet(prefix: str, packet: bytes) -> Logged:
     ports = packet[offset : offset + 4] if protocol in (6, 17, 132) else b""
     source, destination = (socket.inet_ntop(family, each) for each in addresses)
     name = _PROTOCOLS.get(protocol, str(protocol))
-    return Logged(prefix, name, source, destination, int.from_bytes(ports[:2]), int.from_bytes(ports[2:]))
+    return Logged(prefix, name, source, destination, int.from_bytes(ports[:2]), int.from_bytes(ports[2:]), link)

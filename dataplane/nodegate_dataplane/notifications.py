@@ -1,16 +1,15 @@
 """Tells when another program has changed our tables."""
 
-from . import netlink
-from .ruleset import TABLE
+from . import netlink, tables
 
 _NFTABLES_GROUP = 1 << 6
-_OUR_TABLE = netlink.text(1, TABLE)
+_OUR_TABLE = netlink.text(1, tables.MAIN)
 
 
 class TableWatch:
-    def __init__(self, own_ports: set[int]) -> None:
+    def __init__(self, own_socket: netlink.Netlink) -> None:
         self.socket = netlink.Netlink(netlink.NETFILTER, _NFTABLES_GROUP, receive_buffer=32 << 20)
-        self._own_ports = own_ports
+        self._own_port = own_socket.getsockname()[0]
 
     def tampered(self) -> bool:
         """Read what has arrived. Lost notifications count as a change."""
@@ -18,7 +17,7 @@ class TableWatch:
         while True:
             try:
                 for datagram in self.socket.waiting():
-                    found |= netlink.HEADER.unpack_from(datagram)[4] not in self._own_ports and _OUR_TABLE in datagram
+                    found |= netlink.HEADER.unpack_from(datagram)[4] != self._own_port and _OUR_TABLE in datagram
             except OSError:
                 found = True
             else:

@@ -9,7 +9,21 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-TABLE = "nodegate"
+# Every set is declared by `typeof`, because nft 1.0.6 crashes on a set that 1.1.2 or later declared by `type`.
+# A key has at most four parts: beyond that, nft forgets the `typeof`.
+_TYPEOF = {
+    "ipv4_addr": "ip daddr",
+    "ipv6_addr": "ip6 daddr",
+    "inet_proto": "meta l4proto",
+    "inet_service": "th dport",
+    # The same type. nft 1.0.6 lets a later transaction use a map only if its ports are declared this way.
+    "udp_port": "udp dport",
+    "integer": "numgen random mod 2",
+    "ifname": "iifname",
+    "ether_addr": "ether saddr",
+    "raw128": "@th,64,128",
+    "verdict": "verdict",
+}
 
 
 class Name(NamedTuple):
@@ -24,12 +38,13 @@ class Set:
     name: str
     fields: tuple[str, ...]
     data: tuple[str, ...] = ()
-    typeof: str = ""
     options: tuple[str, ...] = ()
     family: str = "inet"
     # Whether a new, or a removed, element can forbid a flow that was allowed.
     adding_forbids: bool = False
     removing_forbids: bool = False
+    # Whether the elements that packets have added must outlive a rebuild of the tables.
+    is_state: bool = False
 
     @property
     def id(self) -> Name:
@@ -37,8 +52,8 @@ class Set:
 
     @property
     def declaration(self) -> tuple[str, ...]:
-        types = " : ".join(" . ".join(part) for part in (self.fields, self.data) if part)
-        return (f"typeof {self.typeof}" if self.typeof else f"type {types}", *self.options)
+        sides = (" . ".join(_TYPEOF[field] for field in side) for side in (self.fields, self.data) if side)
+        return (f"typeof {' : '.join(sides)}", *self.options)
 
     @property
     def is_dynamic(self) -> bool:
@@ -46,13 +61,24 @@ class Set:
         return any("dynamic" in option for option in self.options)
 
 
+class Hook(NamedTuple):
+    kind: str  # "filter" or "nat".
+    point: str
+    priority: int
+    only_records: bool = False  # It decides nothing, so it may run while its table is still being filled.
+
+    def __str__(self) -> str:
+        return f"type {self.kind} hook {self.point} priority {self.priority}; policy accept;"
+
+
 @dataclass(frozen=True, slots=True)
 class Chain:
     name: str
     rules: tuple[str, ...]
-    hook: str = ""
+    hook: Hook | None = None
     family: str = "inet"
     only_allows: bool = False  # Leaving its rules out fails closed.
+    only_reports: bool = False  # A second copy of the tables leaves its rules out, so that nothing is reported twice.
 
     @property
     def id(self) -> Name:
@@ -122,14 +148,6 @@ class Delta:
     def changes_structure(self) -> bool:
         return bool(self.new_sets or self.chains or self.old_chains or self.old_sets)
 
-    @property
-    def may_forbid(self) -> bool:
-        return (
-            bool(self.chains)
-            or any(each.adding_forbids for each in self.added)
-            or any(each.removing_forbids for each in self.removed)
-        )
-
     def __bool__(self) -> bool:
         return self.changes_structure or bool(self.added or self.removed)
 
@@ -188,6 +206,19 @@ class Ruleset:
 
     def members(self, name: Name) -> dict[str, str]:
         return self.elements[name].values if name in self.elements else {}
+
+    @property
+    def may_forbid(self) -> bool:
+        """Whether the changes since the last commit can forbid a flow that was allowed."""
+        if any(chain for _, _, chain in self.chains.changes()):
+            return True
+        for name in self._touched:
+            target = self.sets.values.get(name)
+            if target and (target.adding_forbids or target.removing_forbids):
+                for _, old, new in self.elements[name].changes():
+                    if (target.adding_forbids and new is not None) or (target.removing_forbids and old is not None):
+                        return True
+        return False
 
     def delta(self) -> Delta:
         delta = Delta()

@@ -1,10 +1,6 @@
 """Removes all that nodegate keeps in the kernel. It needs only the standard library, so it runs on any host."""
 
-import contextlib
-
-from . import links, netlink, tc
-
-_DELETE_TABLE = 2
+from . import links, netlink, tables, tc
 
 
 def remove_everything() -> None:
@@ -16,6 +12,5 @@ def remove_everything() -> None:
     for address in links.host_routes():
         links.set_host_route(address, present=False)
     with netlink.Netlink(netlink.NETFILTER) as link:
-        for family in netlink.FAMILY_NUMBERS.values():
-            with contextlib.suppress(FileNotFoundError):
-                link.transact([(_DELETE_TABLE, 0, netlink.netfilter_header(family) + netlink.text(1, "nodegate"))])
+        for name in (tables.MAIN, tables.TWIN):
+            link.transact(tables.deletion(family, name) for family in tables.flags_by_family(link, name))

@@ -1,134 +1,126 @@
-"""The one writer: each batch of changes reaches the kernel as one transaction."""
+"""The one writer: each batch of changes reaches the kernel as one transaction.
+
+Whatever happens to this process, one whole copy of the rules is hooked at every moment.
+"""
 
 import logging
-import re
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import elements, epoch, script
+from . import elements, netlink, tables
+from .guard import Guard
 from .libnft import Nft, Rejected
 from .listing import Listing
-from .ruleset import Chain, Delta, Ruleset
+from .ruleset import Delta, Name, Ruleset
+from .table_copy import COMPLETE, Copy
 
 log = logging.getLogger(__name__)
 
-_STAMP = re.compile(rf"ct mark & 0x{epoch.MASK:08x} == (0x[0-9a-f]+)")
+_OWNED_AND_PERSISTENT = tables.NFT_TABLE_F_OWNER | tables.NFT_TABLE_F_PERSIST
 
 
 @dataclass(frozen=True)
 class Commit:
     delta: Delta
     rebuilt: bool
-    new_epoch: bool
 
 
 class Writer:
-    """`stamped` gives the chains that depend on the epoch; `clear_lap` removes a lap's stamps from conntrack."""
-
-    def __init__(
-        self, ruleset: Ruleset, stamped: Callable[[int], Iterable[Chain]], clear_lap: Callable[[int], None]
-    ) -> None:
+    def __init__(self, ruleset: Ruleset, guard: Guard = Guard.NONE) -> None:
         self.ruleset = ruleset
+        self.guard = guard
         self.nft = Nft()
-        self.elements = elements.Elements()
-        self.ports = self.nft.ports | {self.elements.port}  # Of the netlink sockets through which we write.
-        self.epoch = 0
-        self.left_out: list[str] = []
-        self._stamped = stamped
-        self._clear_lap = clear_lap
+        self.reader = netlink.Netlink(netlink.NETFILTER)
+        self._main = Copy(tables.MAIN, self.nft, self.reader)
+        self._twin = Copy(tables.TWIN, self.nft, self.reader)
         self._trusted = False
+        self._twin_guards = False  # Whether an owned twin holds what was last committed.
+        ruleset.put("writer", [COMPLETE])
+
+    @property
+    def left_out(self) -> list[str]:
+        return self._main.left_out
 
     def distrust(self) -> None:
         """Make the next commit compare with the kernel instead of with the last commit."""
         self._trusted = False
 
+    def give_up_ownership(self) -> bool:
+        """Make the next commit leave plain tables, and return whether they are not plain already.
+
+        Without their owner, persistent tables have one flag, and nft before 1.1 cannot list that as JSON.
+        """
+        if self.guard is not Guard.OWNED:
+            return False
+        self.guard, self._trusted = Guard.NONE, False
+        return True
+
     def commit(self) -> Commit | None:
         """Bring the kernel in line. If this raises, the kernel keeps its old rules whole."""
         trusted, self._trusted = self._trusted, False
-        before = self.epoch
-        delta = self._next_delta() if trusted else self._delta_from_kernel()
+        twin_guarded, self._twin_guards = self._twin_guards, False
+        planned = self.ruleset.delta()
+        twin_is_current = twin_guarded and _applies(self._twin, planned)
+        delta = planned if trusted else self._delta_from_kernel()
         rebuilt = False
-        if delta is None or (delta and not self._apply(delta)):
+        if delta is None or not _applies(self._main, delta):
             delta, rebuilt = self._rebuild(), True
+        if self.guard is Guard.TWIN and not twin_is_current:
+            self._twin.build(self._whole(), tables.NFT_TABLE_F_OWNER, predecessor=self._main)
+        elif self.guard is not Guard.TWIN and (rebuilt or not trusted):
+            self._twin.remove()
         self.ruleset.committed()
-        self._trusted = True
-        return Commit(delta, rebuilt, self.epoch != before) if delta else None
+        self._trusted, self._twin_guards = True, self.guard is Guard.TWIN
+        return Commit(delta, rebuilt) if delta else None
 
-    def _next_delta(self) -> Delta:
-        delta = self.ruleset.delta()
-        if delta.may_forbid:
-            self._set_epoch(epoch.following(self.epoch))
-            return self.ruleset.delta()
-        return delta
+    def listing(self) -> Listing:
+        return self.nft.listing(self._main.look())
+
+    def forget(self, name: Name, keys: list[bytes]) -> None:
+        """Delete elements that packets have added to a set."""
+        self._main.forget(name, keys)
+        if self._twin_guards:
+            self._twin.forget(name, keys)
+
+    @property
+    def _main_flags(self) -> int:
+        return _OWNED_AND_PERSISTENT if self.guard is Guard.OWNED else 0
 
     def _delta_from_kernel(self) -> Delta | None:
-        listing = self.nft.listing()
-        if not self.epoch:
-            rules = "\n".join(rule for chain in listing.chains.values() for rule in chain.rules)
-            stamp = _STAMP.search(rules)
-            if not stamp:
-                self._clear_lap(epoch.lap(epoch.FIRST))
-            self._set_epoch(int(stamp[1], 16) if stamp else epoch.FIRST)
-        delta = listing.delta_to(self.ruleset)
-        if delta:
-            # Flows may have been allowed by rules that were not ours.
-            self._set_epoch(epoch.following(self.epoch))
-            return listing.delta_to(self.ruleset)
-        return delta
+        """None means that only a rebuild will do. The kernel cannot change whether a table is persistent."""
+        wanted = self._main_flags
+        found = {flags & ~tables.NFT_TABLE_F_OWNER for flags in self._main.look().values()}
+        if found != {wanted & ~tables.NFT_TABLE_F_OWNER} or not self._main.is_complete():
+            return None
+        if wanted:
+            self._main.take_over(wanted)
+        return self.listing().delta_to(self.ruleset)
 
-    def _set_epoch(self, value: int) -> None:
-        self.epoch = value
-        self.ruleset.put("epoch", self._stamped(value))
-
-    def _apply(self, delta: Delta) -> bool:
-        try:
-            if elements.can_carry(delta):
-                self.elements.commit(delta)
-            else:
-                self.nft.run("\n".join(script.commands(delta)))
-        except (Rejected, OSError) as error:
-            log.warning("a transaction was rejected, so the tables are rebuilt: %s", error)
-            return False
-        return True
+    def _whole(self) -> Delta:
+        whole = Listing().delta_to(self.ruleset)
+        assert whole is not None
+        return whole
 
     def _rebuild(self) -> Delta:
-        self._set_epoch(epoch.following(self.epoch))
-        delta = Listing().delta_to(self.ruleset)
-        assert delta is not None
-        present = self.nft.run("list tables")
-        families = tuple(family for family in script.FAMILIES if f"table {family} " in present)
-        lines = [*script.clear(families), *script.commands(delta, one_by_one=True)]
-        self.left_out = []
-        try:
-            self.nft.run("\n".join(lines))
-        except Rejected:
-            droppable = _droppable(delta)
-            essential = [line for line in lines if line not in droppable]
-            self.nft.check("\n".join(essential))
-            self.left_out = self._refused(essential, [line for line in lines if line in droppable])
-            for line in self.left_out:
-                log.error("nftables refuses this, so it allows nothing: %s", line)
-            self.nft.run("\n".join(line for line in lines if line not in self.left_out))
-        return delta
-
-    def _refused(self, essential: list[str], suspects: list[str]) -> list[str]:
-        """By halving, since nft 1.0.6 does not say which line of a script is at fault."""
-        try:
-            self.nft.check("\n".join(essential + suspects))
-        except Rejected:
-            half = len(suspects) // 2
-            return (
-                self._refused(essential, suspects[:half]) + self._refused(essential, suspects[half:])
-                if half
-                else suspects
-            )
-        return []
+        """Replace the main tables while the twin enforces, and keep what they have learnt and counted."""
+        whole = self._whole()
+        if self._main.look() and not self._twin.is_complete():
+            self._twin.build(whole, 0, predecessor=self._main)
+        counts = {
+            target.id: {element.key: element.packets for element in elements.read(self.reader, target.id)}
+            for target in whole.new_sets
+            if "counter" in target.options
+        }
+        self._main.build(whole, self._main_flags, predecessor=self._twin, counts=counts)
+        for line in self._main.left_out:
+            log.error("nftables refuses this, so it allows nothing: %s", line)
+        return whole
 
 
-def _droppable(delta: Delta) -> set[str]:
-    """The commands whose absence can only forbid."""
-    allowing = Delta(
-        chains=[chain for chain in delta.chains if chain.only_allows],
-        added={each: pairs for each, pairs in delta.added.items() if each.removing_forbids and not each.adding_forbids},
-    )
-    return {line for line in script.commands(allowing, one_by_one=True) if line.startswith(("add rule", "add element"))}
+def _applies(copy: Copy, delta: Delta) -> bool:
+    try:
+        if delta:
+            copy.apply(delta)
+    except (Rejected, OSError) as error:
+        log.warning("a transaction was rejected, so the tables %s are rebuilt: %s", copy.name, error)
+        return False
+    return True

@@ -50,6 +50,11 @@ spec:
           volumeMounts:
             - {name: run, mountPath: /run/nodegate}
             - {name: cni-cache, mountPath: /var/lib/cni, readOnly: true}
+            # For a saved ruleset that holds our tables, and for the version of the host's nft.
+            - {name: host-etc, mountPath: /host/etc, readOnly: true}
+            - {name: host-usr, mountPath: /host/usr, readOnly: true}
       volumes:
         - {name: run, hostPath: {path: /run/nodegate, type: DirectoryOrCreate}}
         - {name: cni-cache, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+        - {name: host-etc, hostPath: {path: /etc, type: Directory}}
+        - {name: host-usr, hostPath: {path: /usr, type: DirectoryOrCreate}}

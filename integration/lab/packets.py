@@ -94,9 +94,10 @@ class Repeating(contextlib.AbstractContextManager):
 
 
 def rules(node):
-    """Our tables, without what changes by itself: counters, the epoch, and the order of things."""
+    """Our tables, without what changes by itself: counters, what packets add, and the order of things."""
     text = "".join(node.attempt("nft", "-s", "list", "table", each, "nodegate").stdout for each in ("inet", "bridge"))
-    text = re.sub(r"(0x000007ff ==|ct mark & 0xfffff\w+ \|) 0x\w+|0xfffff[89a-f]\w\w \| 0x\w+", "EPOCH", text)
+    text = re.sub(r"offset \d+ \. ct original", "GENERATION . ct original", text)
+    text = re.sub(r"(flags dynamic[^}]*?)\t\telements = \{[^}]*\}\n", r"\1", text)
     blocks = re.findall(r"^\t((?:set|map|chain) \S+) \{\n(.*?)^\t\}$", text, re.DOTALL | re.MULTILINE)
     return sorted(
         (name, body if name.startswith("chain") else sorted(re.split(r"\s*[,\n{}]\s*", body))) for name, body in blocks

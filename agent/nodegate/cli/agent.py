@@ -28,6 +28,13 @@ _MIN_PEER_WAIT, _MAX_PEER_WAIT = 0.1, 20
 @flags.audit
 @flag("peer-wait", "How long a new pod waits for other nodes' rules.", type=float, default=1.0, metavar="SECONDS")
 @switch("fast-path", "off", "Carry established flows in eBPF.")
+@flag(
+    "flush-guard",
+    "Keep our tables through another program's flush ruleset.",
+    type=click.Choice(["auto", "twin", "off"]),
+    default="auto",
+)
+@flags.host_root
 @switch("own-class-only", "off", "Serve only the class nodegate.dev/lb.")
 @flag("ip-mode", "Written to status; use Proxy under IPVS.", type=click.Choice(["VIP", "Proxy"]), default="VIP")
 @flag("node-addresses", "Answer only on addresses in these ranges.", metavar="CIDR,...")
@@ -89,13 +96,14 @@ def agent(**given: Any) -> None:
     paths: dict[str, Any] = {
         key: each.absolute() if isinstance(each, Path) else None
         for key, each in given.items()
-        if key.endswith(("_dir", "manifests"))
+        if key.endswith(("_dir", "_root", "manifests"))
     }
     options = Options(
         kubeconfig=given["kubeconfig"] or "",
         lease_namespace=given["lease_namespace"],
         http_host=host.strip("[]"),
         http_port=int(port),
+        flush_guard=given["flush_guard"],
         **paths,
     )
     logs.configure(given["log_format"])

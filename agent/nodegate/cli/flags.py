@@ -38,6 +38,7 @@ manifests = flag(
 cni_conf_dir = flag("cni-conf-dir", "The runtime's network configurations.", type=PATH)
 cni_bin_dir = flag("cni-bin-dir", "The runtime's CNI plugins.", type=PATH)
 lease_namespace = flag("lease-namespace", "Where the agents keep their Leases.", default="kube-system")
+host_root = flag("host-root", "Where the host's /etc and /usr are.", type=PATH, default="/")
 audit = switch("audit", "off", "Report what policy would drop, and let it through.")
 
 

@@ -19,6 +19,7 @@ from . import client, display, flags
 @flags.cni_conf_dir
 @flags.cni_bin_dir
 @flags.lease_namespace
+@flags.host_root
 @click.option("--fix", is_flag=True, help="Remove kube-router's leftovers, and nothing else.")
 @flags.output()
 def doctor(
@@ -28,6 +29,7 @@ def doctor(
     cni_conf_dir: Path | None,
     cni_bin_dir: Path | None,
     lease_namespace: str,
+    host_root: Path,
     fix: bool,
     output: str,
 ) -> None:
@@ -44,7 +46,7 @@ def doctor(
 
     import msgspec
 
-    from nodegate.doctor import examination
+    from nodegate.doctor import examination, guard_checks
     from nodegate.doctor.facts import Facts, gather
     from nodegate.doctor.finding import Finding, verdict
     from nodegate.kube.source import snapshot
@@ -68,7 +70,9 @@ def doctor(
         cni_conf_dir=str(cni_conf_dir or ""),
         cni_bin_dir=str(cni_bin_dir or ""),
         lease_namespace=lease_namespace,
+        host_root=str(host_root),
     )
+    findings += guard_checks.flush_guard(state["flushGuard"]) if "flushGuard" in state else ()
     findings += examination.on_node(facts, fix=fix)
     findings += asyncio.run(examination.in_cluster(facts, kubeconfig or "")) if has_cluster else []
     if output == "json":

@@ -55,6 +55,7 @@ def _summary(found: dict[str, Any]) -> None:
         ("Leader", "none yet" if found["leader"] == "" else found["leader"]),
         ("Audit", found["audit"] and "on for every namespace: policies drop nothing"),
         ("Skipped", ", ".join(found["skippedPeers"])),
+        ("Guard", _guard(found["flushGuard"])),
         ("Fast path", fast["state"] + carried),
         ("Holding", ", ".join(found["virtualIPs"])),
         ("Drops", ", ".join(f"{cause} {count}" for cause, count in found["drops"].items() if count) or "none"),
@@ -62,6 +63,10 @@ def _summary(found: dict[str, Any]) -> None:
     for name, text in lines:
         if text:
             display.paragraph(text, f"{name}:".ljust(11), " " * 11)
+
+
+def _guard(state: dict[str, str]) -> str:
+    return f"none against flush ruleset, because {state['reason']}" if state["reason"] else f"{state['kind']} tables"
 
 
 def _pod(pod: dict[str, Any]) -> tuple[str, ...]:

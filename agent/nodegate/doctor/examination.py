@@ -9,14 +9,14 @@ from nodegate.kube.api import Api
 from nodegate.model.errors import Problem
 from nodegate_dataplane.errors import KernelError
 
-from . import cluster_checks, firewall_checks, node_checks
+from . import cluster_checks, firewall_checks, guard_checks, node_checks
 from .facts import Facts
 from .finding import Finding
 
 
 def on_node(facts: Facts, *, fix: bool) -> list[Finding]:
     findings = [node_checks.kernel(), node_checks.bridge_netfilter(), node_checks.forwarding(facts)]
-    findings += [node_checks.plugin(facts), *node_checks.rivals(facts)]
+    findings += [node_checks.plugin(facts), *node_checks.rivals(facts), guard_checks.saved_rulesets(facts)]
     try:
         findings.append(firewall_checks.leftovers(facts, remove=fix and facts.is_enforcing))
         findings += firewall_checks.host_firewall()

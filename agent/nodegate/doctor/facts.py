@@ -24,6 +24,7 @@ class Facts(msgspec.Struct, frozen=True):
     cni_conf_dir: str = ""
     cni_bin_dir: str = ""
     lease_namespace: str = "kube-system"
+    host_root: str = "/"
 
     @property
     def kube_router_is_off(self) -> bool:

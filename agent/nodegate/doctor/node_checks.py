@@ -14,11 +14,11 @@ from .facts import Facts
 from .finding import Finding, verdict
 
 _PROBE = """add table inet nodegate_probe
-add set inet nodegate_probe ranges { type inet_service . ipv4_addr; flags interval; }
+add set inet nodegate_probe ranges { typeof th dport . ip saddr; flags interval; }
 add chain inet nodegate_probe nat { type nat hook prerouting priority 0; }
 add rule inet nodegate_probe nat meta l4proto tcp numgen random mod 2 1 jhash ip saddr mod 2 1 dnat ip to 192.0.2.1
 add chain inet nodegate_probe filter { type filter hook forward priority 0; }
-add rule inet nodegate_probe filter fib saddr . iif oif missing ct mark 1 limit rate 1/second log group 1 reject
+add rule inet nodegate_probe filter fib saddr . iif oif missing ct label 1 limit rate 1/second log group 1 reject
 add table bridge nodegate_probe"""
 
 

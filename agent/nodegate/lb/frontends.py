@@ -26,6 +26,14 @@ class Place(NamedTuple):
         return " . ".join(filter(None, (self.address, self.port.protocol, str(self.port.number))))
 
 
+class Needs(NamedTuple):
+    """What a frontend needs of the fixed rules."""
+
+    lane: lanes.Lane
+    has_source_ranges: bool
+    affinity_seconds: int
+
+
 class Frontend(NamedTuple):
     service: str
     place: Place
@@ -37,6 +45,10 @@ class Frontend(NamedTuple):
     @property
     def every_backend(self) -> set[tuple[str, int]]:
         return {*self.backends, *(self.local_backends or ())}
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.place.lane, self.source_ranges is not None, self.affinity_seconds)
 
     def elements(self) -> Iterator[Element]:
         lane, key = self.place.lane, self.place.key
@@ -67,8 +79,8 @@ class Programmed:
         self.at: dict[Place, Frontend] = {}
         self.before: dict[Place, Frontend | None] = {}  # Each changed place, until clean-up takes it.
         self._ruleset = ruleset
-        self._users: Counter[tuple[lanes.Lane, int]] = Counter()  # By lane and affinity time-out.
-        self._in_use: set[tuple[lanes.Lane, int]] | None = None
+        self._users: Counter[Needs] = Counter()
+        self._in_use: set[Needs] | None = None
         ruleset.put("balancer", lanes.hooks())
 
     def put(self, service: str, new: tuple[Frontend, ...]) -> None:
@@ -80,18 +92,20 @@ class Programmed:
         self._ruleset.swap(*([part for each in side for part in each.elements()] for side in (old, new)))
         for each in old:
             self.before.setdefault(each.place, each)
-            self._users[each.place.lane, each.affinity_seconds] -= 1
+            self._users[each.needs] -= 1
             if self.at.get(each.place) is each:
                 del self.at[each.place]
         for each in new:
             self.before.setdefault(each.place, None)
-            self._users[each.place.lane, each.affinity_seconds] += 1
+            self._users[each.needs] += 1
             self.at[each.place] = each
 
     def settle(self) -> None:
         self._users = +self._users
         if self._users.keys() != self._in_use:
             self._in_use = set(self._users)
-            used = {lane for lane, _ in self._in_use}
-            entries = lanes.entries(used, (each for each in self._in_use if each[1]))
+            used = {needs.lane for needs in self._in_use}
+            restricted = {needs.lane for needs in self._in_use if needs.has_source_ranges}
+            timeouts = {(needs.lane, needs.affinity_seconds) for needs in self._in_use if needs.affinity_seconds}
+            entries = lanes.entries(used, restricted, timeouts)
             self._ruleset.put("lanes", (*(part for lane in used for part in lane.parts()), *entries))

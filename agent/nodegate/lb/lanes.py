@@ -18,31 +18,27 @@ from nodegate.model.kernel_names import (
     SELF,
     address_sets,
     constant,
-    has_ct_bit,
-    set_ct_bit,
 )
 from nodegate.model.nets import VERSIONS, parse_list
-from nodegate_dataplane.ruleset import Chain, Part, Set
+from nodegate_dataplane.ruleset import Chain, Hook, Part, Set
 
 from .backends import MAX_BACKENDS
 
 NEVER_ANSWERED = parse_list(("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10"))
 ANSWERING = address_sets("answering")
 VIRTUAL = address_sets("virtual")
-_NUMBER = "numgen random mod 2"
 _PORTED = "meta l4proto { tcp, udp, sctp }"
 _DRAWS = 8
 
 
-def _affinity_map(name: str, version: int, data: str, value: str) -> Set:
+def _affinity_map(name: str, version: int, data: str) -> Set:
     # nft 1.0.6 aborts on an update whose key or value passes 16 bytes: hence the hashes, and the two maps.
-    typeof = f"{_NUMBER} . {_NUMBER} . meta l4proto . th dport : {value}"
     fields = ("integer", "integer", "inet_proto", "inet_service")
-    return Set(f"{name}{version}", fields, (data,), typeof, ("size 65535", "flags dynamic,timeout"))
+    return Set(f"{name}{version}", fields, (data,), ("size 65535", "flags dynamic,timeout"), is_state=True)
 
 
-STUCK_ADDRESS = {v: _affinity_map("affinity_address", v, ADDRESS[v], f"{IP[v]} daddr") for v in VERSIONS}
-STUCK_PORT = {v: _affinity_map("affinity_port", v, "inet_service", "th dport") for v in VERSIONS}
+STUCK_ADDRESS = {v: _affinity_map("affinity_address", v, ADDRESS[v]) for v in VERSIONS}
+STUCK_PORT = {v: _affinity_map("affinity_port", v, "udp_port") for v in VERSIONS}
 
 
 def ladder_step(count: int) -> int:
@@ -66,18 +62,18 @@ class Lane:
         self._key = f"{ip} daddr . " * by_address + "meta l4proto . th dport"
         self._first_key = f"ct original {ip} daddr . " * by_address + "ct protocol . ct original proto-dst"
         key = (ADDRESS[version],) * by_address + ("inet_proto", "inet_service")
-        numbered, typeof = (*key, "integer"), f"{self._key} . {_NUMBER}"
+        numbered = (*key, "integer")
         self.ports = Set(f"services_{self.name}", key, options=("counter",))
         self.local = Set(f"local_{self.name}", key)
         self.sticky = Set(f"sticky_{self.name}", key)
-        self.timeouts = Set(f"timeouts_{self.name}", numbered, typeof=typeof)
+        self.timeouts = Set(f"timeouts_{self.name}", numbered)
         self.restricted = Set(f"restricted_{self.name}", key, adding_forbids=True)
         self.ranges = Set(
             f"ranges_{self.name}", (*key, ADDRESS[version]), options=("flags interval",), removing_forbids=True
         )
-        self.sizes = {each: Set(f"sizes_{each}_{self.name}", numbered, typeof=typeof) for each in ("all", "local")}
-        backend, value = (ADDRESS[version], "inet_service"), f"{typeof} : {ip} daddr . th dport"
-        self.backends = {each: Set(f"backends_{each}_{self.name}", numbered, backend, value) for each in self.sizes}
+        self.sizes = {each: Set(f"sizes_{each}_{self.name}", numbered) for each in ("all", "local")}
+        backend = (ADDRESS[version], "inet_service")
+        self.backends = {each: Set(f"backends_{each}_{self.name}", numbered, backend) for each in self.sizes}
 
     def parts(self) -> Iterator[Part]:
         yield from (self.ports, self.local, self.sticky, self.timeouts, self.restricted, self.ranges)
@@ -86,10 +82,10 @@ class Lane:
         ip, pods = self._ip, PODS[self.version].name
         not_a_pod = f"{ip} saddr != @{pods} {ip} saddr != @{POD_RANGES[self.version].name}"
         serve = (
-            set_ct_bit(BALANCED),
+            f"ct label set {BALANCED}",
             f"{self._key} @{self.local.name} {not_a_pod} fib saddr type != local goto pick_local_{self.name}",
             # A local pod keeps its address, so that the backend's policy sees who calls.
-            f"{not_a_pod} {set_ct_bit(MASQUERADE)}",
+            f"{not_a_pod} ct label set {MASQUERADE}",
             f"goto pick_all_{self.name}",
         )
         yield Chain(f"serve_{self.name}", serve)
@@ -140,8 +136,8 @@ def lane(version: int, by_address: bool) -> Lane:
     return Lane(version, by_address)
 
 
-def _nat(hook: str, priority: int, *rules: str) -> Chain:
-    return Chain(f"nat_{hook}", rules, f"type nat hook {hook} priority {priority}; policy accept;")
+def _nat(point: str, priority: int, rule: str) -> Chain:
+    return Chain(f"nat_{point}", (rule,), Hook("nat", point, priority))
 
 
 def hooks() -> Iterator[Part]:
@@ -149,18 +145,25 @@ def hooks() -> Iterator[Part]:
     # Before kube-proxy's -100 and 100: the first NAT binding wins.
     yield _nat("prerouting", -120, "jump balance")
     yield _nat("output", -120, "jump balance")
-    yield _nat("input", 80, f"{has_ct_bit(BALANCED)} jump remember")
-    yield _nat("postrouting", 80, f"{has_ct_bit(BALANCED)} goto leave")
+    yield _nat("postrouting", 80, f"ct label {BALANCED} goto leave")
     hairpin = (f"{IP[v]} saddr . {IP[v]} daddr @{SELF[v].name} masquerade" for v in VERSIONS)
-    yield Chain("leave", ("jump remember", f"{has_ct_bit(MASQUERADE)} masquerade fully-random", *hairpin))
+    yield Chain("leave", (f"ct label {MASQUERADE} masquerade fully-random", *hairpin))
 
 
-def entries(lanes: Iterable[Lane], timeouts: Iterable[tuple[Lane, int]]) -> Iterator[Part]:
-    """The chains that lead into the lanes in use."""
-    ordered = sorted(lanes, key=lambda each: each.name)
+def entries(lanes: Iterable[Lane], restricted: Iterable[Lane], timeouts: Iterable[tuple[Lane, int]]) -> Iterator[Part]:
+    """The chains that lead into the lanes in use.
+
+    Every translated packet passes the source ranges, so only lanes that have a restricted Service get a rule there.
+    """
+    ordered = sorted(lanes, key=lambda lane: lane.name)
     guards = (
         f"{IP[v]} daddr @{VIRTUAL[v].name} meta l4proto != {icmp} drop" for v, icmp in ((4, "icmp"), (6, "ipv6-icmp"))
     )
-    yield Chain("balance", ("jump source_ranges", *(each.entry() for each in ordered), *guards))
-    yield Chain("source_ranges", tuple(each.range_check() for each in ordered))
-    yield Chain("remember", tuple(sorted(each.remember(seconds) for each, seconds in timeouts)))
+    yield Chain("balance", ("jump source_ranges", *(lane.entry() for lane in ordered), *guards))
+    yield Chain("source_ranges", tuple(sorted(lane.range_check() for lane in restricted)))
+    if remembering := sorted(lane.remember(seconds) for lane, seconds in timeouts):
+        yield Chain("remember", tuple(remembering))
+        # Before masquerading, which ends a flow's way through the NAT chains.
+        for point in ("input", "postrouting"):
+            hook = Hook("nat", point, 78, only_records=True)
+            yield Chain(f"remember_{point}", ("ct status dnat jump remember",), hook)

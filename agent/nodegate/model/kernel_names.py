@@ -1,18 +1,15 @@
-"""The marks, causes and set names that the policy rules and the load balancer's rules share."""
+"""The labels, causes and set names that the policy rules and the load balancer's rules share."""
 
 import hashlib
 
-from nodegate_bpf import FAST_MARK
 from nodegate_dataplane.ruleset import Set
 
 from .nets import VERSIONS
 
-# Bits of the conntrack mark, above the epoch.
-BALANCED = 0x1000
-MASQUERADE = 0x0800
-# Bits of the packet mark.
-EGRESS_ALLOWED = 0x1000
-FAST = FAST_MARK
+# Conntrack labels. Marks belong to other programs. No verdict depends on a label either.
+BALANCED = 97  # Our rules chose the flow's backend.
+MASQUERADE = 98
+MARKED_BY_OTHERS = 99  # It stays off the fast path.
 
 IP = {4: "ip", 6: "ip6"}
 ADDRESS = {4: "ipv4_addr", 6: "ipv6_addr"}
@@ -37,10 +34,6 @@ POD_RANGES = address_sets("pod_ranges", "flags interval", adding=True)
 SELF = {each: Set(f"self{each}", (ADDRESS[each],) * 2) for each in VERSIONS}
 
 
-def bits(value: int) -> str:
-    return f"0x{value & 0xFFFFFFFF:08x}"
-
-
 def constant(value: int) -> str:
     """nft has no literal for a part of a lookup's key, so this draws from a range of one."""
     return f"numgen random mod 1 offset {value}" if value else "numgen random mod 1"
@@ -48,11 +41,3 @@ def constant(value: int) -> str:
 
 def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
-
-
-def has_ct_bit(bit: int) -> str:
-    return f"ct mark & {bits(bit)} == {bits(bit)}"
-
-
-def set_ct_bit(bit: int) -> str:
-    return f"ct mark set ct mark | {bits(bit)}"

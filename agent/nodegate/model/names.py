@@ -8,6 +8,8 @@ FIELD_MANAGER = "nodegate"
 PEER_PORT = 9781
 
 AUDIT = "nodegate.dev/audit"
+FORWARDS = "nodegate.dev/forwards"
+ALLOW_FORWARDING = "nodegate.dev/allow-forwarding"
 TAKE_OVER = "nodegate.dev/take-over"
 CLAIM_HOST_PORTS = "nodegate.dev/claim-host-ports"
 NODE_ADDRESSES = "nodegate.dev/node-addresses"

@@ -78,6 +78,7 @@ class Pod(Object, frozen=True, gc=False, kw_only=True):
     shaped: bool = False
     static_uid: str = ""  # A mirror pod's UID as the kubelet knows it.
     controller: str = ""
+    forwards: str = ""  # The annotation's text: the ranges for which it asks to route.
 
     def port_named(self, name: str, protocol: str) -> int | None:
         return next((port.number for each, port in self.named_ports if (each, port.protocol) == (name, protocol)), None)
@@ -86,6 +87,7 @@ class Pod(Object, frozen=True, gc=False, kw_only=True):
 class Namespace(Object, frozen=True, gc=False, kw_only=True):
     labels: Labels
     audit: bool = False
+    allows_forwarding: bool = False
 
 
 class Taint(NamedTuple):
@@ -165,6 +167,7 @@ class Service(Object, frozen=True, gc=False, kw_only=True):
     ports: tuple[ServicePort, ...] = ()
     node_ports: tuple[Port, ...] = ()
     families: tuple[int, ...] = (4,)
+    spec_addresses: tuple[str, ...] = ()  # ClusterIPs and externalIPs.
     local: bool = False
     affinity_seconds: int = 0
     source_ranges: tuple[Range, ...] | None = None  # None admits everyone.

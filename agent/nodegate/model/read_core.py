@@ -80,13 +80,22 @@ def pod(source: wire.Pod) -> Pod:
         shaped=not annotations.keys().isdisjoint(_BANDWIDTH),
         static_uid=annotations.get("kubernetes.io/config.mirror", ""),
         controller=_controller(metadata),
+        forwards=annotations.get(names.FORWARDS, "").strip(),
     )
 
 
 def namespace(source: wire.Object) -> Namespace:
     name, labels = source.metadata.name, _labels(source.metadata)
-    audit = "true" in (labels.get(names.AUDIT), (source.metadata.annotations or {}).get(names.AUDIT))
-    return Namespace(key=name, labels=labels | {names.NAMESPACE_NAME: name}, audit=audit)
+
+    def is_on(key: str) -> bool:
+        return "true" in (labels.get(key), (source.metadata.annotations or {}).get(key))
+
+    return Namespace(
+        key=name,
+        labels=labels | {names.NAMESPACE_NAME: name},
+        audit=is_on(names.AUDIT),
+        allows_forwarding=is_on(names.ALLOW_FORWARDING),
+    )
 
 
 def node(source: wire.Node) -> Node:

@@ -54,6 +54,7 @@ def service(source: wire.Service) -> Service:
         ports=tuple(_port(each) for each in spec.ports or ()),
         node_ports=(*node_ports, *health),
         families=_families(spec),
+        spec_addresses=addresses((*(spec.cluster_ips or [spec.cluster_ip]), *(spec.external_ips or ()))),
         local=spec.external_traffic_policy == "Local",
         affinity_seconds=spec.session_affinity_config.client_ip.timeout_seconds if sticky else 0,
         source_ranges=ranges,

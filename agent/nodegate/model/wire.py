@@ -181,6 +181,9 @@ class ServiceSpec(Wire):
     selector: dict[str, str] | None = None
     ip_families: list[str] | None = None
     ip_family_policy: str = ""
+    cluster_ips: list[str] | None = field(name="clusterIPs", default=None)
+    cluster_ip: str = field(name="clusterIP", default="")
+    external_ips: list[str] | None = field(name="externalIPs", default=None)
     load_balancer_class: str = ""
     load_balancer_ip: str = field(name="loadBalancerIP", default="")
     load_balancer_source_ranges: list[str] | None = None

@@ -1,61 +1,60 @@
-"""The filter hooks. A flow with the current stamp passes at once; any other is judged, and stamped if allowed."""
+"""The filter hooks. No rule reads or writes a mark, except to keep marked flows off the fast path.
+
+A packet must pass the client's egress policies and the server's ingress policies. Each has a base chain of its own,
+so `accept` in the first leads on to the second.
+"""
 
 from collections.abc import Iterator
 
-from nodegate.model.kernel_names import (
-    AUDITED,
-    BALANCED,
-    CAUSES,
-    FAST,
-    POD_RANGES,
-    PODS,
-    SELF,
-    bits,
-    has_ct_bit,
-)
+from nodegate.model.kernel_names import AUDITED, CAUSES, MARKED_BY_OTHERS, POD_RANGES, PODS, SELF
 from nodegate.model.settings import Settings
-from nodegate.policy import denial
-from nodegate_dataplane import epoch
-from nodegate_dataplane.ruleset import Chain, Part
+from nodegate.policy import denial, helpers, untracked
+from nodegate_bpf import FAST_PRIORITY
+from nodegate_dataplane.ruleset import Chain, Hook, Part
 
 # Input runs after IPVS, which takes its packets at 99 and sends them on through output.
 _PRIORITIES = {"forward": -20, "input": 120, "output": -20}
-_DISCOVERY = "icmpv6 type { nd-router-solicit, nd-router-advert, nd-neighbor-solicit, nd-neighbor-advert }"
-
-
-def stamped(settings: Settings, current: int) -> Iterator[Chain]:
-    passed = f"ct mark & {bits(epoch.MASK)} == {bits(current)}"
-    for hook, priority in _PRIORITIES.items():
-        rules = [f"{passed} accept", f"goto judge_{hook}"]
-        if settings.fast_path and hook == "forward":
-            rules.insert(0, f"{passed} ct state established meta mark set meta mark | {bits(FAST)} accept")
-        yield Chain(hook, tuple(rules), f"type filter hook {hook} priority {priority}; policy accept;")
-    yield Chain("allow", (f"ct mark set ct mark & {bits(~epoch.MASK | current)} | {bits(current)}", "accept"))
+# A twin's hooks come one step after ours, so ours are two apart and stop one short of the end.
+_INGRESS_PRIORITY, _LAST_PRIORITY = -18, 2**31 - 3
+_LOOPBACK = {"forward": (), "input": ('iif "lo" accept',), "output": ('oif "lo" accept',)}
 
 
 def parts(settings: Settings) -> Iterator[Part]:
     yield from (*PODS.values(), *POD_RANGES.values(), *SELF.values())
-    yield from denial.parts((*CAUSES, *AUDITED), reject=settings.reject)
-    screen = [
-        "ct state related accept",
-        f"{_DISCOVERY} ip6 hoplimit 255 accept",
-        # A denied flow must not keep a stamp that comes round again.
-        f"ct mark set ct mark & {bits(~epoch.MASK)}",
-        *(["jump gate", "jump hold"] if settings.policy else []),
-        *([f"{has_ct_bit(BALANCED)} jump source_ranges"] if settings.load_balancer else []),
-    ]
-    yield Chain("screen", tuple(screen))
-    loopback = {"forward": (), "input": ('iif "lo" accept',), "output": ('oif "lo" accept',)}
-    # What the node itself opens is always allowed.
-    policy = {
-        "forward": ("jump wrong_link", "jump policies"),
-        "input": ("jump wrong_link", "ct direction reply goto allow", "jump policies"),
-        "output": (
-            "ct direction original fib saddr type local goto allow",
-            "ct state invalid,untracked fib saddr type local accept",
-            "jump policies",
-        ),
-    }
-    for hook in _PRIORITIES:
-        rules = (*loopback[hook], "jump screen", *(policy[hook] if settings.policy else ()), "goto allow")
-        yield Chain(f"judge_{hook}", rules)
+    forgetting = untracked.forgetting() if settings.policy else []
+    yield from denial.parts((*CAUSES, *AUDITED), reject=settings.reject, forgetting=forgetting)
+    for point, priority in _PRIORITIES.items():
+        rules = list(_LOOPBACK[point])
+        if settings.fast_path and point == "forward":
+            rules.append("ct state established jump offer_fast_path")
+        if settings.load_balancer:
+            rules.append("ct status dnat jump source_ranges")
+        if settings.policy:
+            # A reply on input answers the node, which no policy isolates.
+            replies = "accept" if point == "input" else "goto egress_replies"
+            rules += (f"ct state != established jump screen_{point}", f"ct direction reply {replies}")
+            rules.append("goto egress_requests")
+        yield Chain(point, tuple(rules), Hook("filter", point, priority))
+    for point in ("forward", "output") if settings.policy else ():
+        rules = ["ct direction reply goto ingress_replies", "ct state untracked jump untracked_ingress"]
+        hook = Hook("filter", point, _INGRESS_PRIORITY)
+        yield Chain(f"{point}_ingress", (*_LOOPBACK[point], *rules, "goto ingress_requests"), hook)
+    if settings.fast_path:
+        yield from _fast_path()
+
+
+def _fast_path() -> Iterator[Chain]:
+    """The fast path passes every netfilter hook by, so it must not get a flow that a helper or a mark is meant for."""
+    offered = f"{FAST_PRIORITY >> 16:x}:0"
+    unmarked = f"ct mark 0x00000000 ct label ! {MARKED_BY_OTHERS}"
+    offering = (
+        f"meta mark != 0x00000000 ct label set {MARKED_BY_OTHERS}",
+        f"{unmarked} ct status ! {helpers.HAS_HELPER} meta priority none meta priority set {offered}",
+    )
+    yield Chain("offer_fast_path", offering)
+    withdrawing = (
+        f"meta priority != {offered} accept",
+        f"meta mark != 0x00000000 ct label set {MARKED_BY_OTHERS} meta priority set none",
+        "ct mark != 0x00000000 meta priority set none",
+    )
+    yield Chain("withdraw_fast_path", withdrawing, Hook("filter", "postrouting", _LAST_PRIORITY))

@@ -1,6 +1,6 @@
 """All that this node should hold, kept up one event at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nodegate.lb.planner import Balancer
@@ -10,10 +10,9 @@ from nodegate.model.directory import Directory, Holder
 from nodegate.model.kernel_names import POD_RANGES, PODS, SELF
 from nodegate.model.objects import Object
 from nodegate.model.settings import Settings
-from nodegate.policy import judge
 from nodegate.policy.dependents import Dependents
 from nodegate.policy.planner import PolicyPlanner
-from nodegate_dataplane.ruleset import Chain, Element, Ruleset
+from nodegate_dataplane.ruleset import Element, Ruleset
 
 from . import hooks
 
@@ -33,9 +32,6 @@ class NodePlan:
         self._local: set[str] = set()
         self._pod_ranges: tuple[nets.Range, ...] = ()
         self.ruleset.put("hooks", hooks.parts(settings))
-
-    def stamped(self, epoch: int) -> Iterator[Chain]:
-        return hooks.stamped(self.settings, epoch)
 
     def apply(self, kind: kinds.Kind, key: str, changed: Object | None) -> bool:
         """Take an object's new state, and return whether it differs."""
@@ -58,10 +54,15 @@ class NodePlan:
             self.directory.node_changed(key, new)
             if self.balancer:
                 self.balancer.node_changed(key, old, new)
+            if self.policy:
+                self.policy.forwarders.node_changed(key, old, new)
         elif kind is kinds.SLICE and self.balancer:
             self.balancer.slice_changed(old, new)
-        elif kind is kinds.SERVICE and self.balancer:
-            self.balancer.service_changed(key, old, new)
+        elif kind is kinds.SERVICE:
+            if self.balancer:
+                self.balancer.service_changed(key, old, new)
+            if self.policy:
+                self.policy.forwarders.service_changed(key, new)
         elif kind is kinds.POLICY and self.policy:
             self.dependents.policy_changed(old, new)
             self.dependents_may_differ = True
@@ -102,6 +103,5 @@ class NodePlan:
             pods = (each for each in self.cluster.pods_on[node].values() if not each.host_network)
             shown = (a for pod in pods for a in (*pod.addresses, *(pod.published.addresses if pod.published else ())))
             ranges += self.directory.pod_ranges(node) or map(nets.Range.parse, shown)
-        version = nets.version(address)
-        held = (each for each in nets.merge(ranges) if each.version == version)
-        self.ruleset.put(("held", address), (Element(judge.HELD[version].id, f"{address} . {each}") for each in held))
+        if self.policy:
+            self.policy.hold(address, (span for span in nets.merge(ranges) if span.version == nets.version(address)))

@@ -2,35 +2,64 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from nodegate.model import nets
-from nodegate.model.kernel_names import ADDRESS, CLIENT, EGRESS_ALLOWED, SERVER, bits, digest
+from nodegate.model.kernel_names import ADDRESS, digest
 from nodegate.model.objects import PROTOCOLS, Peer, Policy, PortRange, Rule, Selector
 from nodegate_dataplane.ruleset import Chain, Element, Part, Set
 
 from .groups import Group
+from .views import ON_LINK, View
 
 _EVERY_POD = Peer("", Selector(), Selector())
-_PORT = "ct reply proto-src"
-# Ingress is judged last, so its verdict is final. Egress leaves a note for the pod's chain.
-_VERDICT = {"ingress": "goto allow", "egress": "goto egress_allowed"}
 
 
-def chain_name(policy: str, direction: str) -> str:
-    return f"{direction}/{re.sub(r'[^A-Za-z0-9./-]', '_', policy)[:100]}/{digest(policy)}"
+class Use(NamedTuple):
+    """One of a policy's chains."""
+
+    policy: str
+    direction: str
+    view: View
+
+    @property
+    def chain_name(self) -> str:
+        readable = re.sub(r"[^A-Za-z0-9./-]", "_", self.policy)[:100]
+        return f"{self.direction}_{self.view.name}/{readable}/{digest(self.policy)}"
+
+
+def cost(policy: Policy, direction: str) -> int:
+    """About how many comparisons a packet goes through in the policy's chain."""
+    return 1 + sum(max(1, len(rule.peers) + bool(rule.blocks)) for rule in policy.rules[direction])
+
+
+def on_link_rules(policy: Policy, direction: str) -> list[Rule]:
+    """The part of a policy that can admit a datagram which is addressed to no pod."""
+    found = []
+    for rule in policy.rules[direction]:
+        ports = tuple(port for port in rule.ports if port.protocol == "udp")
+        if direction == "egress":  # The receiver is not known, so nothing that describes a pod can match.
+            ports = tuple(port for port in ports if not port.name)
+            rule = rule._replace(peers=())
+        if (ports or not rule.ports) and (rule.anyone or rule.peers or rule.blocks):
+            found.append(rule._replace(ports=ports))
+    return found
 
 
 class PolicyChain:
     """`parts` go into the ruleset; `groups` must be live for as long as they are there."""
 
-    def __init__(self, policy: Policy, direction: str) -> None:
+    def __init__(self, policy: Policy, use: Use) -> None:
         self.parts: list[Part] = []
         self.groups: set[Group] = set()
-        self._policy, self._direction = policy, direction
-        self._other = CLIENT if direction == "ingress" else SERVER
-        matches = (match for rule in policy.rules.get(direction, ()) for match in self._matches(rule))
-        rules = dict.fromkeys(" ".join(filter(None, (*match, _VERDICT[direction]))) for match in matches)
-        self.parts.append(Chain(chain_name(policy.key, direction), tuple(rules), only_allows=True))
+        self._policy, self._direction, self._view = policy, use.direction, use.view
+        self._on_link = use.view == ON_LINK
+        self._other = use.view.other(use.direction)
+        rules = on_link_rules(policy, use.direction) if self._on_link else policy.rules[use.direction]
+        verdict = "accept" if self._on_link else f"goto allow_{use.direction}"
+        matches = (match for rule in rules for match in self._matches(rule))
+        lines = dict.fromkeys(" ".join(filter(None, (*match, verdict))) for match in matches)
+        self.parts.append(Chain(use.chain_name, tuple(lines), family=use.view.family, only_allows=True))
 
     def _matches(self, rule: Rule) -> Iterator[tuple[str, ...]]:
         # The port is tested first, because a comparison costs less than a lookup.
@@ -50,7 +79,7 @@ class PolicyChain:
                 yield f"meta l4proto {protocol}"
             elif texts:
                 ports = texts[0] if len(texts) == 1 else self._fixed_set("ports", "inet_service", texts)
-                yield f"meta l4proto {protocol} {_PORT} {ports}"
+                yield f"{protocol} {self._view.server.port_field} {ports}"
 
     def _named_port(self, rule: Rule, port: PortRange) -> Iterator[tuple[str, ...]]:
         if self._direction == "ingress":
@@ -59,34 +88,36 @@ class PolicyChain:
         else:
             servers = [(peer, Rule(True, (), (), ())) for peer in rule.peers]
             servers += [(_EVERY_POD, rule._replace(peers=()))] if rule.anyone or rule.blocks else []
+        server = self._view.server
         for peer, others in servers:
-            for version, target in self._use(Group(peer, port.name, port.protocol, self._direction == "ingress")):
-                ports = f"meta l4proto {port.protocol} {SERVER[version]} . {_PORT} @{target.name}"
+            group = Group(peer, port.name, port.protocol, self._direction == "ingress", self._on_link)
+            for version, target in self._use(group):
+                pod = server.link if self._on_link else server.address(version)
+                ports = f"{pod} . {port.protocol} {server.port_field} @{target.name}"
                 yield from ((ports, match) for match in self._peers(others, (version,)))
 
     def _peers(self, rule: Rule, versions: tuple[int, ...]) -> Iterator[str]:
         if rule.anyone:
             yield ""
         for peer in rule.peers:
-            yield from (f"{self._other[v]} @{target.name}" for v, target in self._use(Group(peer)) if v in versions)
+            for version, target in self._use(Group(peer, by_bridge_port=self._on_link)):
+                if version in versions:
+                    yield f"{self._other.link if self._on_link else self._other.address(version)} @{target.name}"
         for version in versions:
-            if texts := [str(each) for each in rule.blocks if each.version == version]:
-                yield f"{self._other[version]} {self._fixed_set(f'block{version}', ADDRESS[version], texts)}"
+            if texts := [str(block) for block in rule.blocks if block.version == version]:
+                yield f"{self._other.address(version)} {self._fixed_set(f'block{version}', ADDRESS[version], texts)}"
 
     def _use(self, group: Group) -> list[tuple[int, Set]]:
         self.groups.add(group)
         return list(group.sets().items())
 
     def _fixed_set(self, kind: str, field: str, texts: list[str]) -> str:
-        target = Set(f"{kind}_{digest(texts)}", (field,), options=("flags interval",), removing_forbids=True)
+        name, family = f"{kind}_{digest(texts)}", self._view.family
+        target = Set(name, (field,), options=("flags interval",), family=family, removing_forbids=True)
         self.parts += [target, *(Element(target.id, text) for text in texts)]
         return f"@{target.name}"
 
 
-def pod_chain(policies: list[str], direction: str, *, audit: bool) -> Chain:
-    rules = [f"jump {chain_name(each, direction)}" for each in policies]
-    if direction == "egress":
-        note = bits(EGRESS_ALLOWED)
-        rules.append(f"meta mark & {note} == {note} meta mark set meta mark & {bits(~EGRESS_ALLOWED)} return")
-    rules.append(f"goto audit_{direction}" if audit else f"goto deny_{direction}")
-    return Chain(f"pod_{direction}_{digest(policies, audit)}", tuple(rules))
+def pod_chain(direction: str, view: View, rules: list[str]) -> Chain:
+    """It is named after its rules, so that pods with the same policies share it."""
+    return Chain(f"pod_{direction}_{view.name}_{digest(rules)}", tuple(rules), family=view.family)

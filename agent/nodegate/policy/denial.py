@@ -11,10 +11,13 @@ _REJECT = ("meta l4proto tcp reject with tcp reset", "reject")
 
 
 def counters(family: str) -> Set:
-    return Set("drops", ("integer",), typeof="numgen random mod 2", options=("counter",), family=family)
+    return Set("drops", ("integer",), options=("counter",), family=family)
 
 
-def parts(causes: Iterable[str], *, family: str = "inet", reject: bool = False) -> Iterator[Part]:
+def parts(
+    causes: Iterable[str], *, family: str = "inet", reject: bool = False, forgetting: Iterable[str] = ()
+) -> Iterator[Part]:
+    """`forgetting` are rules for a packet that a policy drops."""
     yield (counts := counters(family))
     for cause in causes:
         number = (*CAUSES, *AUDITED).index(cause)
@@ -22,12 +25,15 @@ def parts(causes: Iterable[str], *, family: str = "inet", reject: bool = False) 
         rules = [f"{constant(number)} @{counts.name}"]
         if cause.endswith(("ingress", "egress", "source_range")):
             rules += (f"ct direction {way} {_LIMIT} {_log(f'{cause} {way}')}" for way in ("original", "reply"))
+            rules.append(f"ct state untracked {_LIMIT} {_log(cause)}")
         else:
             rules.append(f"{_LIMIT} {_log(cause)}")
-        if cause not in AUDITED:
-            rules += _REJECT if reject and cause in ("ingress", "egress") else ()
-            rules.append("drop")
-        yield Chain(cause if cause in AUDITED else f"deny_{cause}", tuple(rules), family=family)
+        if cause in ("ingress", "egress"):
+            rules += (*forgetting, *(_REJECT if reject else ()))
+        if cause in AUDITED:
+            yield Chain(cause, tuple(rules), family=family, only_reports=True)
+        else:
+            yield Chain(f"deny_{cause}", (*rules, "drop"), family=family)
 
 
 def _log(prefix: str) -> str:

@@ -18,14 +18,24 @@ class Group(NamedTuple):
     port: str = ""
     protocol: str = ""
     local_only: bool = False
+    by_bridge_port: bool = False  # In the bridge table: local pods' ports, in place of their addresses.
 
     def sets(self) -> dict[int, Set]:
         kind, tail = ("ports", ("inet_service",)) if self.port else ("peers", ())
         about = f'comment "{label(f"{self.peer}, port {self.port}" if self.port else str(self.peer))}"'
+        if self.by_bridge_port:
+            return dict.fromkeys(
+                nets.VERSIONS, Set(f"{kind}_{digest(self)}", ("ifname", *tail), options=(about,), family="bridge")
+            )
         return {
             each: Set(f"{kind}{each}_{digest(self)}", (ADDRESS[each], *tail), options=(about,), removing_forbids=True)
             for each in nets.VERSIONS
         }
+
+
+def _bridge_port(holder: Holder) -> str | None:
+    attachment = holder.attachment
+    return f'"{attachment.port}"' if attachment and attachment.port and attachment.bridge else None
 
 
 class _Live:
@@ -60,7 +70,8 @@ class Groups:
             if not self._users[group]:
                 del self._users[group]
                 self._reaching.clear()
-                self._ruleset.swap(self._live.pop(group).members.values(), ())
+                for element in self._live.pop(group).members.values():
+                    self._ruleset.remove(element)
                 self._ruleset.put(group, ())
 
     def address_changed(self, address: str, old: Holder | None) -> None:
@@ -95,11 +106,12 @@ class Groups:
         group, key = live.group, None
         # A pod is nobody's peer at a stray address. Its own named ports, which `local_only` lists, still apply.
         if holder and (group.local_only or not holder.is_stray) and group.peer.pods.matches(holder.pod.labels):
+            member = _bridge_port(holder) if group.by_bridge_port else address
             if not group.port:
-                key = address
-            elif not group.local_only or address in self._directory.local:
+                key = member
+            elif member and (not group.local_only or address in self._directory.local):
                 number = holder.pod.port_named(group.port, group.protocol)
-                key = f"{address} . {number}" if number else None
+                key = f"{member} . {number}" if number else None
         old = live.members.get(address)
         if key != (old and old.key):
             if old:

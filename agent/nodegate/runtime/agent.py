@@ -23,6 +23,7 @@ from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
+from nodegate_dataplane import guard
 
 from . import probes
 from .announcer import Announcer
@@ -33,7 +34,9 @@ from .cni_service import CniService
 from .control import Control
 from .drops import Drops
 from .fast import FastPath
+from .forwarding_advice import ForwardingAdvice
 from .handshake import Handshake
+from .helped_flows import HelpedFlows
 from .host import HostFollower
 from .leader import Leader
 from .options import Options
@@ -53,7 +56,10 @@ class Agent:
         self._options, self._api, self._tasks = options, api, tasks
         self.plan = plan = NodePlan(settings)
         store, self._drops = Store(options.run_dir), Drops(plan)
-        self.applier = applier = Applier(plan)
+        chosen_guard, self.unguarded_because = guard.choose(options.flush_guard, options.host_root)
+        if self.unguarded_because:
+            log.warning("our tables are not guarded against flush ruleset, because %s", self.unguarded_because)
+        self.applier = applier = Applier(plan, chosen_guard)
         self.source = self._open_source()
         self._follower, sweeper = HostFollower(applier), Sweeper(applier)
         self.reporter = Reporter(applier, store, api, options.lease_namespace)
@@ -66,6 +72,8 @@ class Agent:
         self._sandboxes: Sandboxes | None = None
         self._cni: CniService | None = None
         if plan.policy:
+            HelpedFlows(applier, self._follower)
+            ForwardingAdvice(applier, self._follower, self._drops, self._record_pod_event)
             self._sandboxes = sandboxes = Sandboxes(applier, store, self._follower, options.cni_cache_dir)
             if api:
                 self.handshake = Handshake(applier, store, sandboxes, api, options.lease_namespace)
@@ -86,9 +94,9 @@ class Agent:
     def _open_source(self) -> ClusterSource | FolderSource:
         plan = self.plan
         if self._api:
-            watched = [kinds.NODE, kinds.POD]
+            watched = [kinds.NODE, kinds.POD, kinds.SERVICE]  # No pod may route for a Service's addresses.
             watched += [kinds.NAMESPACE, kinds.POLICY] if plan.policy else []
-            watched += [kinds.SERVICE, kinds.SLICE] if plan.balancer else []
+            watched += [kinds.SLICE] if plan.balancer else []
             return ClusterSource(self._api, self.applier.sink, watched)
         assert self._options.manifests
         source = FolderSource(self._options.manifests, plan, self.applier.sink)
@@ -150,12 +158,15 @@ class Agent:
             balancer.touched = set()
 
     def _report_missed_add(self, pod: Pod) -> None:
-        assert self._api
         message = (
             "the pod started without nodegate's CNI plugin, so its first packets were not held; run nodegate doctor"
         )
-        record = partial(events.record, self._api, pod.node, kinds.POD, pod.key, pod.uid, "StartedUnchained", message)
-        self._start("event", record)
+        self._record_pod_event(pod, "StartedUnchained", message)
+
+    def _record_pod_event(self, pod: Pod, reason: str, message: str) -> None:
+        if self._api:
+            record = partial(events.record, self._api, pod.node, kinds.POD, pod.key, pod.uid, reason, message)
+            self._start("event", record)
 
 
 async def run(settings: Settings, options: Options) -> None:
@@ -165,6 +176,7 @@ async def run(settings: Settings, options: Options) -> None:
         try:
             if agent:
                 agent.reporter.save.now()
+                agent.applier.stop()
         finally:
             failures.exit_at_once(0)
 

@@ -16,7 +16,7 @@ from nodegate.model import kinds
 from nodegate.model.objects import Object
 from nodegate.plan.node import NodePlan
 from nodegate.waiting import RETRY_SECONDS, Soon
-from nodegate_dataplane import conntrack, epoch
+from nodegate_dataplane.guard import Guard
 from nodegate_dataplane.notifications import TableWatch
 from nodegate_dataplane.writer import Commit, Writer
 
@@ -25,10 +25,6 @@ from . import metrics
 log = logging.getLogger(__name__)
 
 _NAMED_CAUSES = 3
-
-
-def clear_lap(lap: int) -> None:
-    conntrack.clear_marks(lap, epoch.LAP_MASK, epoch.MASK)
 
 
 @contextlib.contextmanager
@@ -42,16 +38,17 @@ def _planning(what: str) -> Iterator[None]:
 
 
 class Applier:
-    def __init__(self, plan: NodePlan) -> None:
+    def __init__(self, plan: NodePlan, guard: Guard = Guard.NONE) -> None:
         self.plan = plan
-        self.writer = Writer(plan.ruleset, plan.stamped, clear_lap)
+        self.writer = Writer(plan.ruleset, guard)
         self.enforcing = asyncio.Event()
         self.problem = ""
         self.on_object: list[Callable[[kinds.Kind, Any, Any], None]] = []  # With the old and the new object.
         self.before_planning: list[Callable[[], None]] = []
+        self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[Commit | None], None]] = []
         self.after_repair: list[Callable[[], None]] = []
-        self._watch = TableWatch(self.writer.ports)
+        self._watch = TableWatch(self.writer.nft.socket)
         self._started = self._tampered = False
         self._pending_since: float | None = None
         self._causes: list[str] = []
@@ -92,10 +89,17 @@ class Applier:
         asyncio.get_running_loop().add_reader(self._watch.socket, self._notified)
         self.flush("start")
 
+    def stop(self) -> None:
+        """Leave tables that need no owner."""
+        if self.enforcing.is_set() and self.writer.give_up_ownership():
+            self.flush("the agent's end")
+
     def _notified(self) -> None:
         if self._watch.tampered():
             self._tampered = True
             self.writer.distrust()
+            if self.plan.policy:  # The rules that have filled the cache may not have been ours.
+                self.plan.policy.forget_verdicts()
             self.flush("another program's change")
 
     def _flush_if_pending(self) -> None:
@@ -113,6 +117,8 @@ class Applier:
                 step()
             with _planning("the rules"):
                 self.plan.settle()
+            for step in self.before_commit:
+                step()
             commit = self.writer.commit()
         except Exception as error:
             self._commit_failed(error)

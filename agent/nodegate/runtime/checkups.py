@@ -48,6 +48,7 @@ class Checkups:
                 cni_conf_dir=str(options.cni_conf_dir or ""),
                 cni_bin_dir=str(options.cni_bin_dir or ""),
                 lease_namespace=options.lease_namespace,
+                host_root=str(options.host_root),
             )
             findings = {each for each in await self._examine(facts) if each.state != "ok"}
             node = plan.cluster.nodes.get(plan.settings.node)

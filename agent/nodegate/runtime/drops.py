@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nodegate.kube.events import timestamp
@@ -19,13 +19,14 @@ _MEANINGS = {
     "unknown": "no known pod holds the address",
     "forged": "the source address is not the sender's",
     "held": "the address is reused, and the other node has not confirmed that",
-    "untracked": "it belongs to no tracked connection",
-    "not_addressed": "it is broadcast, multicast or link-local, to an isolated pod",
+    "untracked": "conntrack finds it invalid, or cannot tell which end opened its connection",
+    "not_addressed": "it is broadcast, multicast or link-local, and no rule of an isolated pod admits it",
 }
 
 
 class Drops:
     def __init__(self, plan: NodePlan) -> None:
+        self.on_forged: list[Callable[[nflog.Logged], None]] = []
         self._plan = plan
         self._listeners: list[asyncio.Queue[Drop]] = []
         try:
@@ -34,29 +35,34 @@ class Drops:
         except OSError as error:
             cause = "another agent runs on this node, or this one lacks root's NET_ADMIN capability"
             raise Problem(f"cannot take NFLOG group {LOG_GROUP} ({error.strerror}): {cause}") from error
+        asyncio.get_running_loop().add_reader(self._socket, self._read)
 
     @contextlib.contextmanager
     def listen(self) -> Iterator[asyncio.Queue[Drop]]:
-        queue, loop = asyncio.Queue[Drop](1000), asyncio.get_running_loop()
-        self._read()  # What came while nobody listened is old.
+        queue = asyncio.Queue[Drop](1000)
         self._listeners.append(queue)
-        loop.add_reader(self._socket, self._read)
         try:
             yield queue
         finally:
             self._listeners.remove(queue)
-            if not self._listeners:
-                loop.remove_reader(self._socket)
 
     def _read(self) -> None:
         while True:
             with contextlib.suppress(OSError):  # The buffer overflowed.
                 for datagram in self._socket.waiting():
-                    for packet in nflog.parse(datagram) if self._listeners else ():
-                        drop = self._describe(packet)
-                        for queue in (each for each in self._listeners if not each.full()):
-                            queue.put_nowait(drop)
+                    if self._listeners or b"forged\0" in datagram:
+                        for packet in nflog.parse(datagram):
+                            self._report(packet)
                 return
+
+    def _report(self, packet: nflog.Logged) -> None:
+        if packet.prefix == "forged":
+            for observer in self.on_forged:
+                observer(packet)
+        if listening := [queue for queue in self._listeners if not queue.full()]:
+            drop = self._describe(packet)
+            for queue in listening:
+                queue.put_nowait(drop)
 
     def _describe(self, packet: nflog.Logged) -> Drop:
         cause, _, way = packet.prefix.partition(" ")

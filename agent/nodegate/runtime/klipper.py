@@ -5,7 +5,6 @@ import signal
 import socket
 import time
 from collections.abc import Mapping
-from functools import partial
 
 from nodegate.lb import lanes
 from nodegate.lb.frontends import Frontend, Place
@@ -17,8 +16,6 @@ from nodegate.plan import hooks
 from nodegate_dataplane import links
 from nodegate_dataplane.ruleset import Element, Ruleset
 from nodegate_dataplane.writer import Writer
-
-from .applier import clear_lap
 
 log = logging.getLogger(__name__)
 
@@ -75,15 +72,15 @@ def run(environment: Mapping[str, str]) -> None:
     fixed = (
         *hooks.parts(settings),
         *lanes.hooks(),
-        *lanes.entries(both, ()),
+        *lanes.entries(both, both, ()),
         *(p for each in both for p in each.parts()),
     )
     own = (each.address for each in links.addresses() if not nets.within(each.address, lanes.NEVER_ANSWERED))
     ruleset.put("fixed", (*fixed, *(Element(lanes.ANSWERING[nets.version(each)].id, each) for each in own)))
     ruleset.put("ours", (element for each in served for element in each.elements()))
     with _take_turn():
-        writer = Writer(ruleset, partial(hooks.stamped, settings), clear_lap)
-        listed, prefix = writer.nft.listing().sets, f"{wanted[0].place.key} "
+        writer = Writer(ruleset)
+        listed, prefix = writer.listing().sets, f"{wanted[0].place.key} "
         for name in (name for name in listed.keys() & ruleset.sets.values.keys() if "_node" in name.name):
             others = (each for each in listed[name].elements.items() if not f"{each[0]} ".startswith(prefix))
             ruleset.put(name, (Element(name, *each) for each in others))

@@ -15,3 +15,5 @@ class Options:
     lease_namespace: str
     http_host: str
     http_port: int
+    flush_guard: str
+    host_root: Path

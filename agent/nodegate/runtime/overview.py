@@ -15,7 +15,9 @@ from nodegate.lb.planner import Balancer
 from nodegate.model import nets
 from nodegate.model.kernel_names import AUDITED, CAUSES
 from nodegate.model.objects import Service
-from nodegate.policy import denial, judge
+from nodegate.policy import denial
+from nodegate.policy.views import DIRECTIONS
+from nodegate_dataplane import elements
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 class Overview:
     def __init__(self, agent: "Agent") -> None:
         self._agent, self._plan = agent, agent.plan
-        self._elements = agent.applier.writer.elements
+        self._reader = agent.applier.writer.reader
 
     def status(self) -> dict[str, Any]:
         agent, settings, fast = self._agent, self._plan.settings, self._agent.fast_path
@@ -42,6 +44,7 @@ class Overview:
             "audit": settings.audit,
             "skippedPeers": sorted(agent.handshake.peers.skipped) if agent.handshake else [],
             "fastPath": {"state": state, **(fast.programs.carried()._asdict() if fast.programs else {})},
+            "flushGuard": {"kind": agent.applier.writer.guard.value, "reason": agent.unguarded_because},
             "virtualIPs": self._virtual_ips(),
             "drops": self._drops(),
             "services": list(self._services()),
@@ -68,14 +71,14 @@ class Overview:
     def _connections(self) -> Counter[str]:
         found: Counter[str] = Counter()
         for lane in (lanes.lane(version, by_address) for version in nets.VERSIONS for by_address in (False, True)):
-            for each in self._elements.read(lane.ports.id):
+            for each in elements.read(self._reader, lane.ports.id):
                 found[each.comment] += each.packets
         return found
 
     def _drops(self) -> dict[str, int]:
         found = dict.fromkeys((*CAUSES, *AUDITED), 0)
         for family in ("inet", "bridge"):
-            for each in self._elements.read(denial.counters(family).id):
+            for each in elements.read(self._reader, denial.counters(family).id):
                 found[each.comment] = found.get(each.comment, 0) + each.packets
         return found
 
@@ -122,7 +125,7 @@ class Overview:
         ):
             pod = holder.pod
             if plan.policy and pod.uid not in found:
-                policies = {way: [each.key for each in plan.cluster.isolating(pod, way)] for way in judge.DIRECTIONS}
+                policies = {way: [each.key for each in plan.cluster.isolating(pod, way)] for way in DIRECTIONS}
                 facts = {"audit": plan.policy.audits(pod.namespace), "hadAdd": bool(holder.attachment)}
                 found[pod.uid] = {"name": pod.key, "addresses": [], "heldFor": [], **policies, **facts}
             if plan.policy:
@@ -147,6 +150,7 @@ class Overview:
                 len(plan.balancer.arbiter.refused) if plan.balancer else 0,
             ),
             ("virtual_ips", "Virtual IPs held or routed here.", len(self._virtual_ips())),
+            ("flush_guarded", "Whether flush ruleset leaves our rules in force.", not agent.unguarded_because),
             ("fast_path_loaded", "Whether the eBPF programs are loaded.", bool(programs)),
         )
         yield from (GaugeMetricFamily(f"nodegate_{name}", about, value) for name, about, value in gauges)

@@ -1,30 +1,36 @@
-"""Clears conntrack and affinity entries after a commit, in threads, because each sweep walks a kernel table."""
+"""Clears conntrack, affinity and MAC entries after a commit, in threads, because each sweep walks a kernel table.
+
+A sweep that fails is tried again until it succeeds.
+"""
 
 import asyncio
-import contextlib
 import logging
 import socket
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any, TypeVar
 
 from nodegate.lb import lanes, leftovers
-from nodegate.lb.frontends import Frontend, Place
 from nodegate.model import nets
 from nodegate.model.directory import Holder
 from nodegate.model.kernel_names import BALANCED
 from nodegate.model.objects import Port
-from nodegate_dataplane import conntrack, epoch, links
-from nodegate_dataplane.elements import PROTOCOL_NUMBERS, Elements
+from nodegate.policy import ports
+from nodegate.waiting import Backoff
+from nodegate_dataplane import conntrack, elements, netlink
+from nodegate_dataplane.conntrack import Flow
 from nodegate_dataplane.writer import Commit
 
-from . import metrics
-from .applier import Applier, clear_lap
+from . import metrics, stale_flows
+from .applier import Applier
+from .old_marks import OldMarks
 
 log = logging.getLogger(__name__)
 
-_PROTOCOL_NAMES = {number: name for name, number in PROTOCOL_NUMBERS.items()}
 _UNKNOWN = ""  # In place of an address: all that the gate holds back.
+_IFNAMSIZ = 16
+Result = TypeVar("Result")
 
 
 class Sweeper:
@@ -33,12 +39,13 @@ class Sweeper:
         self._applier, self._plan = applier, applier.plan
         # An ADD can wait for the first, so the balancer's long sweeps have their own.
         self._for_pods, self._for_services = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._elements = Elements()
-        applier.writer.ports.add(self._elements.port)
         self._vacated: set[str] = set()
-        self._pending: dict[str, asyncio.Future[None]] = {}
-        self._lap = 0
+        self._pending: dict[str, asyncio.Task[None]] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._gated_ranges: tuple[nets.Range, ...] | None = None  # None until the first commit.
+        self._old_marks: OldMarks | None = None
         self._plan.address_observers.append(self._address_changed)
+        applier.before_planning.append(self._look_for_old_marks)
         applier.after_commit.append(self._committed)
         applier.after_repair.append(self._sweep_everything)
 
@@ -47,93 +54,122 @@ class Sweeper:
         self._vacated.add(address)
 
     async def cleared(self, addresses: Iterable[str]) -> None:
-        if pending := [self._pending[each] for each in (*addresses, _UNKNOWN) if each in self._pending]:
+        if pending := [self._pending[address] for address in (*addresses, _UNKNOWN) if address in self._pending]:
             await asyncio.wait(pending)
+
+    def _look_for_old_marks(self) -> None:
+        if self._gated_ranges is None and not self._old_marks:
+            self._old_marks = OldMarks.find(self._applier.writer)
 
     def _address_changed(self, address: str, old: Holder | None) -> None:
         if self._plan.policy and self._applier.enforcing.is_set() and self._plan.directory.was_vacated(address, old):
             self._vacated.add(address)
+            self._plan.policy.set_vacated(address, True)
 
-    def _committed(self, _: Commit | None) -> None:
-        balancer, is_first = self._plan.balancer, not self._lap
-        if self._lap != epoch.lap(current := self._applier.writer.epoch):
-            self._lap = epoch.lap(current)
-            self._run(self._for_services, partial(clear_lap, epoch.next_lap(current)))
+    def _committed(self, commit: Commit | None) -> None:
+        balancer, ranges = self._plan.balancer, self._plan.directory.own_ranges()
+        if self._vacated:
+            self._forget_macs_of_lost_ports()
         while self._vacated:
             address = self._vacated.pop()
-            self._track(address, partial(_delete, conntrack.of_address(address)))
-        if is_first:
+            self._track(address, partial(conntrack.of_address, address))
+        is_first = self._gated_ranges is None
+        # A sweep that ran during a rebuild may have read tables that were not filled yet.
+        if is_first or (commit and commit.rebuilt):
             self._sweep_everything()
+        elif ranges != self._gated_ranges:
+            self._sweep_unknown_pods()
+        self._gated_ranges = ranges
         if balancer and balancer.programmed.before:
             before, now = balancer.programmed.before, balancer.programmed.at
             balancer.programmed.before = {}
             if not is_first and (places := leftovers.datagram_places(before, now)):
-                self._run(self._for_services, partial(_delete, _stale_flows(places, now, balancer.answering)))
+                changed = {place: now.get(place) for place in places}
+                finding = partial(stale_flows.of_lost_backends, changed, balancer.answering, None)
+                self._start(self._delete(self._for_services, finding))
             if unstuck := leftovers.unstuck(before, now):
-                self._run(self._for_services, partial(self._unstick, unstuck.__contains__))
+                self._start(self._unstick(unstuck.__contains__))
 
     def _sweep_everything(self) -> None:
         """For when changes may have gone unseen: at the start, and after the rules were missing."""
-        directory, balancer = self._plan.directory, self._plan.balancer
-        if self._plan.policy and (ranges := directory.own_ranges()):
-            self._track(_UNKNOWN, partial(_delete, _unknown_flows(ranges, set(directory.local))))
-        if balancer:
-            now = balancer.programmed.at
-            self._run(self._for_services, partial(_delete, _stale_flows(None, now, balancer.answering)))
+        old_marks, self._old_marks = self._old_marks, None
+        self._sweep_unknown_pods()
+        self._forget_macs_of_lost_ports()
+        if balancer := self._plan.balancer:
+
+            def was_balanced(flow: Flow) -> bool:
+                return flow.has_label(BALANCED) or bool(old_marks and old_marks.was_balanced(flow))
+
+            now = dict(balancer.programmed.at)
+            finding = partial(stale_flows.of_lost_backends, now, balancer.answering, was_balanced)
+            self._start(self._delete(self._for_services, finding))
             right = leftovers.may_stick(now.values())
-            self._run(self._for_services, partial(self._unstick, lambda each: each not in right))
+            self._start(self._unstick(lambda stuck: stuck not in right))
+        if old_marks:
+            self._start(self._in_thread(self._for_services, old_marks.clear))
 
-    def _track(self, address: str, work: Callable[[], None]) -> None:
-        future = self._pending[address] = self._run(self._for_pods, work)
-        future.add_done_callback(lambda _: self._pending.get(address) is future and self._pending.pop(address))
+    def _sweep_unknown_pods(self) -> None:
+        directory = self._plan.directory
+        if self._plan.policy and (ranges := directory.own_ranges()):
+            self._track(_UNKNOWN, partial(stale_flows.of_unknown_pods, ranges, frozenset(directory.local)))
 
-    def _run(self, worker: ThreadPoolExecutor, work: Callable[[], None]) -> asyncio.Future[None]:
-        def finished(future: asyncio.Future[None]) -> None:
-            if not future.cancelled() and (error := future.exception()):
-                log.warning("cannot clear stale connections: %r", error)
-            for step in self.after_sweep:
-                step()
+    def _forget_macs_of_lost_ports(self) -> None:
+        """So that a VM may come back behind another pod with the same MAC."""
+        writer = self._applier.writer
+        present = {attachment.port for attachment in self._plan.directory.attachments.values()}
+        keys = [element.key for element in elements.read(writer.reader, ports.OTHER_MACS_BY_PORT.id)]
+        if lost := [key for key in keys if key[:_IFNAMSIZ].rstrip(b"\0").decode() not in present]:
+            writer.forget(ports.OTHER_MACS.id, [key[_IFNAMSIZ : _IFNAMSIZ + 6] for key in lost])
+            writer.forget(ports.OTHER_MACS_BY_PORT.id, lost)
 
-        future = asyncio.get_running_loop().run_in_executor(worker, work)
-        future.add_done_callback(finished)
-        return future
+    def _track(self, address: str, finding: Callable[[], Iterable[Flow]]) -> None:
+        async def sweep() -> None:
+            await self._delete(self._for_pods, finding)
+            if self._pending.get(address) is task:
+                del self._pending[address]
+                if self._plan.policy and address != _UNKNOWN and address not in self._vacated:
+                    self._plan.policy.set_vacated(address, False)
+                    self._applier.schedule(f"the end of the flows of {address}")
 
-    def _unstick(self, is_stale: Callable[[leftovers.Stuck], bool]) -> None:
-        for version, family in conntrack.FAMILIES.items():
-            maps = lanes.STUCK_ADDRESS[version].id, lanes.STUCK_PORT[version].id
-            ports = {each.key: int.from_bytes(each.data[:2]) for each in self._elements.read(maps[1])}
-            for key, address, *_ in self._elements.read(maps[0]):
-                port = Port(_PROTOCOL_NAMES[key[8]], int.from_bytes(key[12:14]))
-                if is_stale((port, socket.inet_ntop(family, address), ports.get(key, 0))):
-                    for name in maps:
-                        with contextlib.suppress(FileNotFoundError):  # It expired meanwhile.
-                            self._elements.delete(name, [key])
+        task = self._pending[address] = self._start(sweep())
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._running.add(task)  # The loop keeps only a weak reference.
+        task.add_done_callback(self._running.discard)
+        return task
+
+    async def _in_thread(self, worker: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+        backoff, has_failed = Backoff(longest=1), False
+        while True:
+            try:
+                return await asyncio.get_running_loop().run_in_executor(worker, work)
+            except Exception as error:
+                if not has_failed:
+                    log.warning("cannot clear stale connections, and will keep trying: %r", error)
+                has_failed = True
+            await backoff.wait()
+
+    async def _delete(self, worker: ThreadPoolExecutor, finding: Callable[[], Iterable[Flow]]) -> None:
+        metrics.FLOWS_DELETED.inc(await self._in_thread(worker, lambda: conntrack.delete(finding())))
+        for step in self.after_sweep:
+            step()
+
+    async def _unstick(self, is_stale: Callable[[leftovers.Stuck], bool]) -> None:
+        for version in nets.VERSIONS:
+            keys = await self._in_thread(self._for_services, partial(_stale_affinity, version, is_stale))
+            # Only the writer's socket may write, and that belongs to this thread.
+            for affinity_map in (lanes.STUCK_ADDRESS[version], lanes.STUCK_PORT[version]) if keys else ():
+                self._applier.writer.forget(affinity_map.id, keys)
 
 
-def _delete(flows: Iterable[conntrack.Flow]) -> None:
-    metrics.FLOWS_DELETED.inc(conntrack.delete(flows))
-
-
-def _unknown_flows(ranges: tuple[nets.Range, ...], known: set[str]) -> Iterator[conntrack.Flow]:
-    known |= {each.address for each in links.addresses()}
-    yield from conntrack.involving(lambda address: address not in known and nets.within(address, ranges))
-
-
-def _stale_flows(
-    places: list[Place] | None, now: Mapping[Place, Frontend], answering: frozenset[str]
-) -> Iterator[conntrack.Flow]:
-    """UDP and SCTP flows that go to no present backend, at these places or else at any."""
-    for version in nets.VERSIONS:
-        for protocol in ("udp", "sctp"):
-            ports = {p.port.number for p in places or () if (p.version, p.port.protocol) == (version, protocol)}
-            if places and not ports:
-                continue
-            for flow in conntrack.to_ports(version, PROTOCOL_NUMBERS[protocol], ports):
-                first, reply = flow.original, flow.reply
-                port = Port(protocol, first.destination_port)
-                frontend = now.get(Place(version, first.destination, port))
-                if not frontend and first.destination in answering:
-                    frontend = now.get(Place(version, "", port))
-                ours = bool(conntrack.mark_of(flow) & BALANCED)
-                if leftovers.is_stale(frontend, (reply.source, reply.source_port), ours=ours):
-                    yield flow
+def _stale_affinity(version: int, is_stale: Callable[[leftovers.Stuck], bool]) -> list[bytes]:
+    with netlink.Netlink(netlink.NETFILTER) as link:
+        backend_ports = {e.key: int.from_bytes(e.data[:2]) for e in elements.read(link, lanes.STUCK_PORT[version].id)}
+        entries = elements.read(link, lanes.STUCK_ADDRESS[version].id)
+    stale = []
+    for key, packed_address, *_ in entries:
+        port = Port(elements.PROTOCOL_NAMES[key[8]], int.from_bytes(key[12:14]))
+        if is_stale((port, socket.inet_ntop(conntrack.FAMILIES[version], packed_address), backend_ports.get(key, 0))):
+            stale.append(key)
+    return stale

@@ -1,0 +1,42 @@
+"""Finds the conntrack entries that a change has left wrong. These run in a thread, so each takes a snapshot."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from nodegate.lb import leftovers
+from nodegate.lb.frontends import Frontend, Place
+from nodegate.model import nets
+from nodegate.model.objects import Port
+from nodegate_dataplane import conntrack, links
+from nodegate_dataplane.conntrack import Flow
+from nodegate_dataplane.elements import PROTOCOL_NUMBERS
+
+
+def of_unknown_pods(ranges: tuple[nets.Range, ...], pod_addresses: frozenset[str]) -> Iterator[Flow]:
+    known = pod_addresses | {found.address for found in links.addresses()}
+    return conntrack.involving(lambda address: address not in known and nets.within(address, ranges))
+
+
+def of_lost_backends(
+    frontends: Mapping[Place, Frontend | None], answering: frozenset[str], was_balanced: Callable[[Flow], bool] | None
+) -> Iterator[Flow]:
+    """UDP and SCTP flows that go to no present backend. A place that maps to None was ours until now.
+
+    Without `was_balanced` only these places are looked at. With it they are all that we serve, and any other flow
+    that we balanced is stale too.
+    """
+    for version in nets.VERSIONS:
+        for protocol in ("udp", "sctp"):
+            ports = {p.port.number for p in frontends if (p.version, p.port.protocol) == (version, protocol)}
+            if not ports and not was_balanced:
+                continue
+            for flow in conntrack.to_ports(version, PROTOCOL_NUMBERS[protocol], set() if was_balanced else ports):
+                first, reply = flow.original, flow.reply
+                place = Place(version, first.destination, Port(protocol, first.destination_port))
+                if place not in frontends and first.destination in answering:
+                    place = place._replace(address="")
+                if place in frontends:
+                    ours = bool(flow.status & conntrack.IPS_DST_NAT)
+                else:
+                    ours = bool(was_balanced and was_balanced(flow))
+                if leftovers.is_stale(frontends.get(place), (reply.source, reply.source_port), ours=ours):
+                    yield flow
