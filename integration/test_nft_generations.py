@@ -1,12 +1,13 @@
 """The agent on either generation of libnftables, beside a host that has either generation of nft."""
 
 import contextlib
+import json
 from pathlib import Path
 
 import pytest
 
 from .lab.cluster import blocked, reaches
-from .lab.programs import NFT_1_0, NFT_1_1, name_of, replace_agent, start_without_tables
+from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, name_of, our_tables, replace_agent, start_without_tables
 from .lab.workload import ADDRESS_POOL, Workload
 
 LAB = {"flags": (ADDRESS_POOL,)}
@@ -56,7 +57,27 @@ def test_the_agent_works_beside_tables_of_its_own_generation_or_older(lab, gener
         assert "rejected" not in node.agent.log[start:]
 
 
-@pytest.mark.parametrize(("first", "second"), [(NFT_1_0, NFT_1_1)], ids=name_of)
+@pytest.mark.parametrize("generation", GENERATIONS, ids=name_of)
+def test_both_generations_can_list_our_tables(lab, generation):
+    with workload_on(lab, generation) as workload:
+        workload.assert_serves_and_enforces()  # This also fills the sets that packets write.
+        for node in lab.nodes:
+            tables = our_tables(node)
+            assert {"table inet nodegate", "table bridge nodegate"} <= set(tables)
+            for reader in GENERATIONS:
+                text = node.attempt(reader.nft, "list ruleset")
+                assert (text.returncode, text.stderr) == (0, ""), reader.name
+                assert all(f"{table} {{" in text.stdout for table in tables)
+                assert workload.db.addresses[6] in text.stdout
+
+                as_json = node.attempt(reader.nft, "-j", "list ruleset")
+                # nft 1.0.6 warns that it has no JSON form for a map's update, and gives that statement as a string.
+                assert as_json.returncode == 0, reader.name
+                listed = [entry["table"] for entry in json.loads(as_json.stdout)["nftables"] if "table" in entry]
+                assert set(tables) <= {f"table {table['family']} {table['name']}" for table in listed}
+
+
+@pytest.mark.parametrize(("first", "second"), [(NFT_1_0, NFT_1_1), (NFT_1_1, NFT_1_0)], ids=name_of)
 def test_an_agent_takes_over_from_one_on_the_other_generation(lab, first, second):
     with workload_on(lab, first) as workload:
         with workload.assert_nothing_is_cut_or_leaked():

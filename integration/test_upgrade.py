@@ -11,8 +11,9 @@ import pytest
 from nodegate.sandbox import traffic
 from tests.objects import pods
 
+from .lab import packets
 from .lab.cluster import TEST_PEER_WAIT, Lab, eventually, reaches
-from .lab.programs import NFT_1_0, NFT_1_1, OLD_RELEASE, replace_agent
+from .lab.programs import NFT_1_0, NFT_1_1, OLD_RELEASE, our_tables, replace_agent, start_without_tables
 from .lab.workload import ADDRESS_POOL, CALLER, FROM_POOL, Workload, broken
 
 OLD_MARK_BITS = 0x1FFF
@@ -143,6 +144,16 @@ def test_every_client_keeps_its_backend(cluster):
     assert cluster.affinity() == cluster.old_affinity
 
 
+def test_the_old_mark_bits_are_cleared_and_another_programs_are_kept(cluster):
+    for node, old_marks in cluster.old_marks.items():
+        eventually(lambda node=node: {mark & OLD_MARK_BITS for mark in conntrack_marks(node).values()}, {0}, 10)
+        marks = conntrack_marks(node)
+        survivors = [entry for entry in old_marks.keys() & marks.keys() if old_marks[entry] & OLD_MARK_BITS]
+        expected = {entry: old_marks[entry] & ~OLD_MARK_BITS for entry in survivors}
+        assert set(expected.values()) == {0, FOREIGN_MARK}
+        assert {entry: marks[entry] for entry in survivors} == expected
+
+
 def test_a_policy_can_forbid_an_old_flow(cluster):
     cluster.lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**CALLER)], "ports": [{"port": 9090}]}])
     assert [flow.name for flow in cluster.flows_by_policy if flow.works(0.3)] == []
@@ -170,3 +181,17 @@ def test_an_old_udp_flow_ends_when_its_service_is_deleted(cluster):
     cluster.lab.settle()
     for flow in cluster.ending_flows:
         eventually(lambda flow=flow: not flow.udp_answer(0.5))
+
+
+def ruleset(node):
+    """Of a set that packets write, only its name."""
+    blocks = [(name, None if "dynamic" in str(body) else body) for name, body in packets.rules(node)]
+    return our_tables(node), blocks
+
+
+def test_the_tables_are_those_of_a_fresh_start(cluster):
+    for node in cluster.lab.nodes:
+        upgraded = ruleset(node)
+        assert cluster.workload.caller.addresses[4] in str(upgraded)  # The listing has worked.
+        start_without_tables(cluster.lab, node, *node.agent.program)
+        eventually(lambda node=node: ruleset(node), upgraded, 10)
