@@ -141,11 +141,13 @@ class Workload:
         ):
             yield
         assert len(cuts.results) > 1 and len(connections.results) > 1
-        assert [result for result in cuts.results if result] == []
-        assert [result for result in connections.results if result] == []
+        assert not any(cuts.results), f"cut: {list(filter(None, cuts.results))}"
+        assert not any(connections.results), f"connected: {list(filter(None, connections.results))}"
         # These answers also show that the servers have read all that was sent before.
-        assert broken(flows) == []
-        assert [heard for heard in self.lab.servers.heard if heard[2] == _LEAK] == []
+        cut_at_the_end = broken(flows)
+        assert not cut_at_the_end, f"cut: {cut_at_the_end}"
+        leaks = [heard for heard in self.lab.servers.heard if heard[2] == _LEAK]
+        assert not leaks, f"leaked: {leaks}"
 
 
 def _try_denied(paths):
