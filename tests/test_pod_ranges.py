@@ -114,3 +114,11 @@ def test_the_gate_leaves_a_range_only_while_other_nodes_take_addresses_from_it(p
     plan.apply(kinds.POD, "a/far", None)
     attach(plan, "local", "10.99.0.2")
     assert plan.directory.own_ranges()
+
+
+def test_only_the_first_pod_in_another_nodes_range_has_to_open_its_gate(plan):
+    show(plan, "remote", "n2", "10.99.0.1")
+    attach(plan, "first", "10.42.2.5")
+    assert plan.directory.ranges.nodes_gating(("10.42.2.5",)) == {"n2"}
+    attach(plan, "second", "10.42.2.6")
+    assert plan.directory.ranges.nodes_gating(("10.42.2.6",)) == set()

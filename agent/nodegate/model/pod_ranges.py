@@ -59,6 +59,23 @@ class PodRanges:
     def nodes_declaring(self, address: str) -> set[str]:
         return {node for node, ranges in self._declared.items() if nets.within(address, ranges)}
 
+    def nodes_gating(self, addresses: tuple[str, ...]) -> set[str]:
+        """The other nodes whose gate drops a new local pod's addresses until they have heard of the pod.
+
+        That happens on a network that ignores ranges, to the first pod that gets an address from such a node's.
+        """
+        if self._is_trusted(self._own_node):
+            return set()
+        earlier = [address for added in self._added.values() if added != addresses for address in added]
+        gating = set()
+        for address in addresses:
+            for node in self.nodes_declaring(address) - {self._own_node}:
+                already_open = any(nets.within(other, self.declared(node)) for other in earlier)
+                # A node with no pod of its own outside its ranges may take this one for a stray, and never confirm.
+                if self._outside[node] and not already_open:
+                    gating.add(node)
+        return gating
+
     def is_stray(self, node: str, address: str) -> bool:
         return _is_outside(address, self.trusted(node))
 

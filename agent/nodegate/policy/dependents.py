@@ -1,6 +1,6 @@
 """Which other nodes' rules depend on a pod."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nodegate.model.cluster import Cluster
 from nodegate.model.index import Index
@@ -26,8 +26,10 @@ class Dependents:
         self._policies_with: Index[Peer, Policy] = Index()
         self._peers_into: dict[str, set[Peer]] = {}
         self._nodes: Index[str, set[str]] = Index()  # By namespace and policy; filled on demand.
+        self._has_isolated_pod: dict[str, bool] = {}  # By node; filled on demand.
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
+        self._has_isolated_pod.clear()
         if old:
             self._nodes.discard(old.namespace, old.key)
             for peer in set(_peers(old)):
@@ -43,6 +45,8 @@ class Dependents:
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> bool:
         """Return whether the change can alter who depends on whom."""
+        for changed in filter(None, (old, new)):
+            self._has_isolated_pod.pop(changed.node, None)
         pod = old or new
         if pod is None or (
             old and new and (old.node, old.labels, old.finished) == (new.node, new.labels, new.finished)
@@ -59,6 +63,20 @@ class Dependents:
                 if peer_selects(self._cluster, peer, pod):
                     found.update(*map(self._nodes_of, self._policies_with[peer].values()))
         return found
+
+    def with_isolated_pods(self, nodes: Iterable[str]) -> set[str]:
+        """Those of the other nodes that run a pod which any policy isolates. Only there can old rights matter."""
+        return {node for node in nodes if node != self._node and self._runs_isolated_pod(node)}
+
+    def _runs_isolated_pod(self, node: str) -> bool:
+        if node not in self._has_isolated_pod:
+            self._has_isolated_pod[node] = any(
+                policy.selects(pod)
+                for pod in self._cluster.pods_on[node].values()
+                if not pod.finished
+                for policy in self._cluster.policies_in[pod.namespace].values()
+            )
+        return self._has_isolated_pod[node]
 
     def _nodes_of(self, policy: Policy) -> set[str]:
         if policy.key not in self._nodes[policy.namespace]:
