@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import random
 import signal
 import socket
+import time
 
 import pytest
 from scapy.layers.inet import UDP
@@ -91,6 +93,21 @@ def test_a_flush_leaks_nothing_and_resets_nothing(lone_node, guard, services):
         reload_firewall(node, 10 if services == 50 else 3)
     assert reaches(good, db.addresses[4], protocol="udp")
     assert [heard for heard in node.servers.heard if heard[2] == b"leak"] == []
+
+
+@GUARDS
+def test_flushes_that_interrupt_the_repair_reset_nothing(lone_node, guard):
+    node = lone_node
+    start_with_services(node, 50, "--flush-guard", guard)
+    node.servers.serve(Sandbox(node, "a/web").add(), "web", 8080)
+    pauses = random.Random(1)
+    with (
+        packets.open_stream(node.client, node.addresses[4], 80) as balanced,
+        throughout(balanced=lambda: packets.echoes(balanced, 30)),
+    ):
+        for _ in range(100):
+            node.run("nft", "flush ruleset")
+            time.sleep(pauses.uniform(0, 0.1))
 
 
 @GUARDS

@@ -59,17 +59,19 @@ class Writer:
         trusted, self._trusted = self._trusted, False
         twin_guarded, self._twin_guards = self._twin_guards, False
         planned = self.ruleset.delta()
-        twin_is_current = twin_guarded and _applies(self._twin, planned)
+        # Nothing below may put the twin in doubt: to build it anew is to be without it for a moment.
+        self._twin_guards = twin_guarded and _applies(self._twin, planned)
+        self.ruleset.committed()
         delta = planned if trusted else self._delta_from_kernel()
         rebuilt = False
         if delta is None or not _applies(self._main, delta):
             delta, rebuilt = self._rebuild(), True
-        if self.guard is Guard.TWIN and not twin_is_current:
+        if self.guard is Guard.TWIN and not self._twin_guards:
             self._twin.build(self._whole(), tables.NFT_TABLE_F_OWNER, predecessor=self._main)
+            self._twin_guards = True
         elif self.guard is not Guard.TWIN and (rebuilt or not trusted):
             self._twin.remove()
-        self.ruleset.committed()
-        self._trusted, self._twin_guards = True, self.guard is Guard.TWIN
+        self._trusted = True
         return Commit(delta, rebuilt) if delta else None
 
     def listing(self) -> Listing:
