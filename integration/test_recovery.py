@@ -56,6 +56,17 @@ def test_a_service_made_while_the_agent_has_no_file_descriptor_is_served_afterwa
     assert process.poll() is None
 
 
+def test_a_udp_flow_whose_sweep_has_failed_is_moved_afterwards(lab):
+    old, new = lab.pod("old"), lab.pod("new")
+    service = lab.service("dns", "53/UDP", backends=[old], families=["IPv4"])
+    with traffic.connect(lab.client, lab.n1.addresses[4], 53, "udp", 0.5) as link:
+        assert traffic.greeting(link).server == "old"
+        with no_file_descriptors(lab.n1.agent):
+            lab.api.put(objects.endpoint_slice(service, 4, [(new.addresses[4], "n1", {})], 8080))
+            eventually(lambda: "cannot clear stale connections" in lab.n1.agent.log)
+        eventually(lambda: traffic.greeting(link).server, "new")
+
+
 def test_a_manifest_written_while_the_agent_has_no_file_descriptor_is_read_afterwards(lab):
     folder, agent = lab.n1.folder / "manifests", lab.n1.agent
     folder.mkdir()

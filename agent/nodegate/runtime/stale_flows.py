@@ -1,6 +1,6 @@
 """Finds the conntrack entries that a change has left wrong. These run in a thread, so each takes a snapshot."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
 from nodegate.lb import leftovers
 from nodegate.lb.frontends import Frontend, Place
@@ -8,12 +8,17 @@ from nodegate.model import nets
 from nodegate.model.objects import Port
 from nodegate_dataplane import conntrack, links
 from nodegate_dataplane.conntrack import Flow
-from nodegate_dataplane.elements import PROTOCOL_NUMBERS
+from nodegate_dataplane.elements import PROTOCOL_NAMES, PROTOCOL_NUMBERS
 
 
 def of_unknown_pods(ranges: tuple[nets.Range, ...], pod_addresses: frozenset[str]) -> Iterator[Flow]:
     known = pod_addresses | {found.address for found in links.addresses()}
     return conntrack.involving(lambda address: address not in known and nets.within(address, ranges))
+
+
+def is_served(flow: Flow, frontends: Mapping[Place, Frontend], answering: frozenset[str]) -> bool:
+    frontend = frontends.get(_place(flow, frontends, answering))
+    return frontend is not None and _backend(flow) in frontend.every_backend
 
 
 def of_lost_backends(
@@ -30,13 +35,23 @@ def of_lost_backends(
             if not ports and not was_balanced:
                 continue
             for flow in conntrack.to_ports(version, PROTOCOL_NUMBERS[protocol], set() if was_balanced else ports):
-                first, reply = flow.original, flow.reply
-                place = Place(version, first.destination, Port(protocol, first.destination_port))
-                if place not in frontends and first.destination in answering:
-                    place = place._replace(address="")
+                place = _place(flow, frontends, answering)
                 if place in frontends:
                     ours = bool(flow.status & conntrack.IPS_DST_NAT)
                 else:
                     ours = bool(was_balanced and was_balanced(flow))
-                if leftovers.is_stale(frontends.get(place), (reply.source, reply.source_port), ours=ours):
+                if leftovers.is_stale(frontends.get(place), _backend(flow), ours=ours):
                     yield flow
+
+
+def _place(flow: Flow, known: Container[Place], answering: frozenset[str]) -> Place:
+    """Where the client sent its first packet: to a known address of a Service, or else to the node."""
+    first = flow.original
+    port = Port(PROTOCOL_NAMES[flow.protocol], first.destination_port)
+    place = Place(nets.version(first.destination), first.destination, port)
+    return place._replace(address="") if place not in known and first.destination in answering else place
+
+
+def _backend(flow: Flow) -> tuple[str, int]:
+    reply = flow.reply
+    return reply.source, reply.source_port

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from nodegate.lb import lanes, leftovers
+from nodegate.lb.planner import Balancer
 from nodegate.model import nets
 from nodegate.model.directory import Holder
 from nodegate.model.kernel_names import BALANCED
@@ -86,7 +87,7 @@ class Sweeper:
             if not is_first and (places := leftovers.datagram_places(before, now)):
                 changed = {place: now.get(place) for place in places}
                 finding = partial(stale_flows.of_lost_backends, changed, balancer.answering, None)
-                self._start(self._delete(self._for_services, finding))
+                self._start(self._delete_unless_served(balancer, finding))
             if unstuck := leftovers.unstuck(before, now):
                 self._start(self._unstick(unstuck.__contains__))
 
@@ -102,7 +103,7 @@ class Sweeper:
 
             now = dict(balancer.programmed.at)
             finding = partial(stale_flows.of_lost_backends, now, balancer.answering, was_balanced)
-            self._start(self._delete(self._for_services, finding))
+            self._start(self._delete_unless_served(balancer, finding))
             right = leftovers.may_stick(now.values())
             self._start(self._unstick(lambda stuck: stuck not in right))
         if old_marks:
@@ -154,6 +155,13 @@ class Sweeper:
         metrics.FLOWS_DELETED.inc(await self._in_thread(worker, lambda: conntrack.delete(finding())))
         for step in self.after_sweep:
             step()
+
+    async def _delete_unless_served(self, balancer: Balancer, finding: Callable[[], Iterable[Flow]]) -> None:
+        """`finding` works on a snapshot, so it also finds the flows to a backend that has come since."""
+        found = await self._in_thread(self._for_services, lambda: list(finding()))
+        now = balancer.programmed.at
+        stale = [flow for flow in found if not stale_flows.is_served(flow, now, balancer.answering)]
+        await self._delete(self._for_services, lambda: stale)
 
     async def _unstick(self, is_stale: Callable[[leftovers.Stuck], bool]) -> None:
         for version in nets.VERSIONS:
