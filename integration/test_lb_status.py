@@ -1,7 +1,10 @@
 """Who gets a port, what status says, and living with other controllers."""
 
 import shutil
+import signal
 import time
+
+import pytest
 
 from tests import objects
 
@@ -61,7 +64,9 @@ def test_reordered_ranges_write_nothing_and_a_flap_writes_once_each_way(lab):
     assert total(lab, "transactions_total") == transactions
 
 
-def test_a_settled_cluster_and_a_restart_write_nothing(lab):
+# A stopped agent leaves plain tables, so the next one must make them anew to own them. A killed one's are taken over.
+@pytest.mark.parametrize(("how", "transactions"), [(signal.SIGKILL, 0), (signal.SIGTERM, 1)])
+def test_a_settled_cluster_and_a_restart_change_nothing(lab, how, transactions):
     pod = lab.pod("web")
     options = {"sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ["192.168.50.0/24", "fd50::/64"]}
     service = lab.service("web", 80, "53/UDP", backends=[pod], **options)
@@ -75,11 +80,14 @@ def test_a_settled_cluster_and_a_restart_write_nothing(lab):
     lab.servers.serve(lab.n1, "host", 5353, "udp")
     with packets.open_stream(lab.client, N1, 53, "udp") as flow, packets.open_stream(lab.client, N1, 5353, "udp"):
         before, version = packets.rules(lab.n1), lab.api.get(service)["metadata"]["resourceVersion"]
+        for node in lab.nodes:
+            node.agent.stop(how)
         lab.restart_agents()
         time.sleep(2)
         assert packets.echoes(flow)
-    for metric in ("transactions_total", "status_writes_total", "conntrack_deletions_total"):
+    for metric in ("status_writes_total", "conntrack_deletions_total"):
         assert total(lab, metric) == 0, metric
+    assert total(lab, "transactions_total") == transactions * len(lab.nodes)
     assert packets.rules(lab.n1) == before
     assert lab.api.get(service)["metadata"]["resourceVersion"] == version
 

@@ -84,9 +84,15 @@ class Workload:
         self.services.append(service)
         address_count = 2 if annotations else 2 * len(lab.nodes)
         eventually(lambda: len(lab.published(service)), address_count, seconds=60)
+        if annotations:
+            # Until a node has announced it, a client may still send to the address's holder in an earlier test.
+            eventually(lambda: set(lab.published(service)) - self._held_addresses(), set())
         for address in lab.published(service):
             eventually(lambda address=address: answerer(lab.client, address, port).startswith("web-"))
         return service
+
+    def _held_addresses(self):
+        return {address for node in self.lab.nodes for address in node.agent.status()["virtualIPs"]}
 
     def frontends(self, services):
         """Each published address, with its port."""
