@@ -2,7 +2,7 @@ import importlib
 import os
 import sys
 
-NAMES = ("change", "services", "policy", "shapes", "packets", "failover", "repair")
+NAMES = ("change", "services", "policy", "shapes", "packets", "failover", "repair", "release")
 
 print(f"{os.cpu_count()} cores, Linux {os.uname().release}, Python {sys.version.split()[0]}")
 for name in sys.argv[1:] or NAMES:

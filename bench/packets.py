@@ -14,7 +14,7 @@ PORTS = (80, "80/UDP")
 _COUNTS = {"udp": 30000, "connect": 1500, "bulk": 2000}
 
 
-def _client_of(node, address):
+def client_of(node, address):
     """A client on a bare veth, so that the switch's cost is in no figure."""
     client = Netns()
     node.ip(
@@ -40,10 +40,10 @@ def _klipper(lab, node, pod):
 
 def _paths(lab):
     bare, names = Netns(), ("klipper", "kube-proxy iptables", "kube-proxy nftables", "nftables path", "fast path")
-    paths = {"bare veth": (_client_of(bare, "172.16.0.1"), bare, "172.16.0.1", 8080)}
+    paths = {"bare veth": (client_of(bare, "172.16.0.1"), bare, "172.16.0.1", 8080)}
     lab.policy("web", {"app": "web"}, ingress=[{"ports": [{"port": 8080}, {"port": 8080, "protocol": "UDP"}]}])
     for node, name in zip(lab.nodes, names, strict=True):
-        client = _client_of(node, address := f"172.16.{node.number}.1")
+        client = client_of(node, address := f"172.16.{node.number}.1")
         lab.api.set_status(node.object, {"addresses": [{"type": "InternalIP", "address": address}]})
         lab.api.patch(node.object, {"metadata": {"labels": {"svccontroller.k3s.cattle.io/lbpool": node.name}}})
         if name.endswith("path"):
@@ -89,11 +89,15 @@ def _paths(lab):
     return paths
 
 
-def run():
-    lab = Lab(nodes=5, start=False)
+def build_program(lab):
     program = lab.network.folder / "round_trips"
     lab.n1.run("gcc", "-O2", "-o", program, Path(__file__).with_name("round_trips.c"))
-    paths, costs = _paths(lab), {}
+    return program
+
+
+def run():
+    lab = Lab(nodes=5, start=False)
+    program, paths, costs = build_program(lab), _paths(lab), {}
     for _ in range(9):
         for mode, count in _COUNTS.items():
             for name, (client, server, address, port) in paths.items():

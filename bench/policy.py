@@ -76,7 +76,7 @@ def _adds(lab, plugin, size):
         lab.remove(pod)
 
 
-def _enforcement(lab, size):
+def enforcement_times(lab):
     server, client = lab.pod("server", serves=()), lab.pod("client")
     times = {"policy": [], "label": []}
     with (
@@ -103,7 +103,9 @@ def _enforcement(lab, size):
             for number in range(200):
                 found.append(timed(write, what, bool(number % 2)))
                 time.sleep(0.02)
-            show(f"{size}: {what} write to enforced", spread(found))
+    lab.remove(server)
+    lab.remove(client)
+    return times
 
 
 def _events(lab, far_pods, size):
@@ -138,7 +140,8 @@ def _size(pods):
     assert len(lab.n1.agent.status()["pods"]) == len(local)
     until_idle(lab.n1.agent.process, lab.api.process)
     _adds(lab, plugin, size)
-    _enforcement(lab, size)
+    for what, times in enforcement_times(lab).items():
+        show(f"{size}: {what} write to enforced", spread(times))
     _events(lab, far_pods, size)
     time.sleep(max(0, checked_up - time.monotonic()))
     cpu = cpu_seconds(process := lab.n1.agent.process)

@@ -1,4 +1,4 @@
-"""How long denied packets pass after `nft flush ruleset`."""
+"""How long denied packets pass after `nft flush ruleset`, where no guard is in use."""
 
 import json
 import select
@@ -33,7 +33,7 @@ def run():
         for service in (inputs.service("a", each) for each in range(count)):
             items += service, inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])
         (path := node.folder / "all.json").write_text(json.dumps({"kind": "List", "items": items}))
-        agent = AgentProcess(node, "--manifests", path).start()
+        agent = AgentProcess(node, "--manifests", path, "--flush-guard", "off").start()
         db, bad = Sandbox(node, "a/db").add(), Sandbox(node, "a/bad").add()
         with db.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink, connect(bad, db.addresses[4], 9, "udp") as link:
             sink.bind(("", 9))

@@ -83,19 +83,23 @@ def _contest(lab, trial, name, count):
     return start, resident, statistics.median(times)
 
 
-def run():
-    lab, rng, made = Lab(nodes=1, start=False), inputs.seeded(), 0
+def route_to_backends(lab):
     lab.stranger.ip("route add local 172.30.0.0/16 dev lo")
     lab.n1.ip(f"route add 172.30.0.0/16 via {lab.stranger.addresses[4]}")
 
-    def create(number):
-        service = lab.api.create(inputs.service(lab.namespace, number))
-        lab.api.create(inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)]))
-        return service
 
-    trial = Trial(lab, create(0))
+def create(lab, number, rng):
+    service = lab.api.create(inputs.service(lab.namespace, number))
+    lab.api.create(inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)]))
+    return service
+
+
+def run():
+    lab, rng, made = Lab(nodes=1, start=False), inputs.seeded(), 0
+    route_to_backends(lab)
+    trial = Trial(lab, create(lab, 0, rng))
     for count in (100, 5000):
-        last = inputs.each(create, range(made + 1, count))[-1]
+        last = inputs.each(lambda number: create(lab, number, rng), range(made + 1, count))[-1]
         made = count - 1
         # kube-proxy serves the address that nodegate publishes.
         lab.n1.agent.start()
