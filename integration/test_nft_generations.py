@@ -1,10 +1,13 @@
 """The agent on either generation of libnftables, beside a host that has either generation of nft."""
 
 import contextlib
+import itertools
 import json
 from pathlib import Path
 
 import pytest
+
+from nodegate.sandbox.netns import Netns
 
 from .lab.cluster import blocked, reaches
 from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, name_of, our_tables, replace_agent, start_without_tables
@@ -75,6 +78,16 @@ def test_both_generations_can_list_our_tables(lab, generation):
                 assert as_json.returncode == 0, reader.name
                 listed = [entry["table"] for entry in json.loads(as_json.stdout)["nftables"] if "table" in entry]
                 assert set(tables) <= {f"table {table['family']} {table['name']}" for table in listed}
+
+
+@pytest.mark.parametrize("generation", GENERATIONS, ids=name_of)
+def test_a_saved_ruleset_that_holds_our_tables_loads_at_boot(lab, generation):
+    """One line that nft cannot read back would leave the host with no firewall at all."""
+    with workload_on(lab, generation) as workload:
+        workload.assert_serves_and_enforces()
+        for node, host in itertools.product(lab.nodes, GENERATIONS):
+            with contextlib.closing(Netns()) as rebooted:
+                rebooted.run(host.nft, "-f", "-", input=node.run(host.nft, "list ruleset"))
 
 
 @pytest.mark.parametrize(("first", "second"), [(NFT_1_0, NFT_1_1), (NFT_1_1, NFT_1_0)], ids=name_of)

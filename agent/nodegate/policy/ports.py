@@ -116,8 +116,7 @@ def _bridged() -> tuple[Part, ...]:
         # br_netfilter does not look inside a tagged frame, and the receiver would take VLAN 0 as untagged.
         *(f"ether type {tag} iifname @pod_ports goto deny_forged" for tag in ("8021q", "8021ad")),
         usual[4],
-        f"icmpv6 type nd-neighbor-advert iifname @pod_ports @th,64,16 != 0xfe80 iifname . {_TARGET} != @targets6 "
-        "goto deny_forged",
+        "icmpv6 type nd-neighbor-advert iifname @pod_ports jump neighbour_advert",
         usual[6],
         "iifname != @pod_ports goto from_other_ports",
         f"iifname . ether saddr != @{_OWN_MACS.name} jump other_mac",
@@ -128,6 +127,8 @@ def _bridged() -> tuple[Part, ...]:
         *_other_sources("bridge"),
         "ether type { ip, arp, ip6 } goto deny_forged",
     )
+    # Beside the ICMP type, nft 1.1 would list the target as an address, and could then not load its own listing.
+    neighbour_advert = (f"@th,64,16 != 0xfe80 iifname . {_TARGET} != @{_TARGETS.name} goto deny_forged",)
     learn = f"update @{OTHER_MACS.name} {{ ether saddr }}"
     from_other_ports = (*(f"{IP[v]} saddr @{target.name} goto deny_forged" for v, target in _BOUND.items()), learn)
     other_mac = (
@@ -155,6 +156,7 @@ def _bridged() -> tuple[Part, ...]:
         *(_OWN_MACS, _POD_MACS, OTHER_MACS, OTHER_MACS_BY_PORT, _TARGETS),
         *denial.parts(("forged", "not_addressed"), family="bridge"),
         Chain("from_other_ports", from_other_ports, family="bridge"),
+        Chain("neighbour_advert", neighbour_advert, family="bridge"),
         Chain("other_mac", other_mac, family="bridge"),
         Chain("from_pods", from_pods, Hook("filter", "prerouting", -300), "bridge"),
         Chain("to_pods", to_pods, Hook("filter", "forward", -200), "bridge"),
