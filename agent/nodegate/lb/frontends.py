@@ -83,6 +83,10 @@ class Programmed:
         self._in_use: set[Needs] | None = None
         ruleset.put("balancer", lanes.hooks())
 
+    @property
+    def has_source_ranges(self) -> bool:
+        return any(needs.has_source_ranges for needs in self._in_use or ())
+
     def put(self, service: str, new: tuple[Frontend, ...]) -> None:
         old = self.by_service.pop(service, ())
         if new:

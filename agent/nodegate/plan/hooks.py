@@ -5,10 +5,11 @@ so `accept` in the first leads on to the second.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from nodegate.model.kernel_names import AUDITED, CAUSES, MARKED_BY_OTHERS, POD_RANGES, PODS, SELF
 from nodegate.model.settings import Settings
-from nodegate.policy import denial, helpers, untracked
+from nodegate.policy import denial, helpers, judge, untracked
 from nodegate_bpf import FAST_PRIORITY
 from nodegate_dataplane.ruleset import Chain, Hook, Part
 
@@ -19,26 +20,38 @@ _INGRESS_PRIORITY, _LAST_PRIORITY = -18, 2**31 - 3
 _LOOPBACK = {"forward": (), "input": ('iif "lo" accept',), "output": ('oif "lo" accept',)}
 
 
-def parts(settings: Settings) -> Iterator[Part]:
+class InUse(NamedTuple):
+    """What the hooks leave out while nothing needs it, because every packet passes them."""
+
+    source_ranges: bool = False
+    forwarders: bool = False
+
+
+def parts(settings: Settings, in_use: InUse) -> Iterator[Part]:
     yield from (*PODS.values(), *POD_RANGES.values(), *SELF.values())
     forgetting = untracked.forgetting() if settings.policy else []
     yield from denial.parts((*CAUSES, *AUDITED), reject=settings.reject, forgetting=forgetting)
+
+    def shortcuts(direction: str) -> list[str]:
+        # A pod's chains also apply to the ranges that it routes for, and the shortcuts do not know those.
+        return [] if in_use.forwarders else judge.shortcuts(direction)
+
     for point, priority in _PRIORITIES.items():
         rules = list(_LOOPBACK[point])
         if settings.fast_path and point == "forward":
             rules.append("ct state established jump offer_fast_path")
-        if settings.load_balancer:
+        if in_use.source_ranges:
             rules.append("ct status dnat jump source_ranges")
         if settings.policy:
             # A reply on input answers the node, which no policy isolates.
             replies = "accept" if point == "input" else "goto egress_replies"
-            rules += (f"ct state != established jump screen_{point}", f"ct direction reply {replies}")
-            rules.append("goto egress_requests")
+            rules += (f"ct state != established jump screen_{point}", *shortcuts("egress"))
+            rules += (f"ct direction reply {replies}", "goto egress_requests")
         yield Chain(point, tuple(rules), Hook("filter", point, priority))
     for point in ("forward", "output") if settings.policy else ():
-        rules = ["ct direction reply goto ingress_replies", "ct state untracked jump untracked_ingress"]
-        hook = Hook("filter", point, _INGRESS_PRIORITY)
-        yield Chain(f"{point}_ingress", (*_LOOPBACK[point], *rules, "goto ingress_requests"), hook)
+        rules = [*_LOOPBACK[point], *shortcuts("ingress"), "ct direction reply goto ingress_replies"]
+        rules += ("ct state untracked jump untracked_ingress", "goto ingress_requests")
+        yield Chain(f"{point}_ingress", tuple(rules), Hook("filter", point, _INGRESS_PRIORITY))
     if settings.fast_path:
         yield from _fast_path()
 

@@ -31,7 +31,8 @@ class NodePlan:
         self.address_observers: list[Callable[[str, Holder | None], None]] = []
         self._local: set[str] = set()
         self._pod_ranges: tuple[nets.Range, ...] = ()
-        self.ruleset.put("hooks", hooks.parts(settings))
+        self._in_use = hooks.InUse()
+        self.ruleset.put("hooks", hooks.parts(settings, self._in_use))
 
     def apply(self, kind: kinds.Kind, key: str, changed: Object | None) -> bool:
         """Take an object's new state, and return whether it differs."""
@@ -95,6 +96,13 @@ class NodePlan:
             self.policy.settle()
         if self.balancer:
             self.balancer.settle()
+        in_use = hooks.InUse(
+            source_ranges=bool(self.balancer and self.balancer.programmed.has_source_ranges),
+            forwarders=bool(self.policy and self.policy.forwarders.ranges),
+        )
+        if in_use != self._in_use:
+            self._in_use = in_use
+            self.ruleset.put("hooks", hooks.parts(self.settings, in_use))
 
     def hold(self, address: str, nodes: Iterable[str]) -> None:
         """Drop all between a local address and the pods of these nodes."""

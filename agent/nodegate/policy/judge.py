@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from nodegate.model.kernel_names import ADDRESS, IP, POD_RANGES, PODS, SELF, address_sets
+from nodegate.model import nets
+from nodegate.model.kernel_names import ADDRESS, CLIENT, IP, POD_RANGES, PODS, SELF, SERVER, address_sets
 from nodegate.model.nets import VERSIONS
-from nodegate_dataplane.ruleset import Chain, Part, Set
+from nodegate_dataplane.ruleset import Chain, Element, Part, Set
 
 from . import forwarding, helpers, untracked
-from .views import DIRECTIONS, REPLIES, UNICAST
+from .views import DIRECTIONS, REPLIES, UNICAST, View
 
 POD_CHAINS = {
     (direction, view, version): Set(
@@ -19,6 +20,8 @@ POD_CHAINS = {
 }
 # The same addresses less those in audit mode. Older kernels cannot test a map for a key.
 ISOLATED = {way: address_sets(f"isolated_{way}") for way in DIRECTIONS}
+# The keys of POD_CHAINS. With a size the kernel uses a faster table, and every packet is looked up here.
+JUDGED = {way: address_sets(f"judged_{way}", "size 16384") for way in DIRECTIONS}
 GATED_LINKS = Set("gated_links", ("ifname",))
 HELD = {v: Set(f"held{v}", (ADDRESS[v],) * 2, options=("flags interval",)) for v in VERSIONS}
 
@@ -29,7 +32,7 @@ _ICMP_ERRORS_AND_DISCOVERY = ("ct state related ct status ! expected accept", f"
 
 def parts() -> Iterator[Part]:
     yield from (GATED_LINKS, *POD_CHAINS.values(), *HELD.values())
-    for sets in ISOLATED.values():
+    for sets in (*ISOLATED.values(), *JUDGED.values()):
         yield from sets.values()
     yield from helpers.parts()
     yield from untracked.parts(ISOLATED)
@@ -49,6 +52,19 @@ def parts() -> Iterator[Part]:
         *helpers.admitting(),
     )
     yield Chain("always_allowed", always_allowed)
+
+
+def leading(address: str, direction: str, view: View, verdict: str) -> Iterator[Element]:
+    """The elements that give a local address's packets this verdict."""
+    version = nets.version(address)
+    yield Element(POD_CHAINS[direction, view, version].id, address, verdict)
+    yield Element(JUDGED[direction][version].id, address)
+
+
+def shortcuts(direction: str) -> list[str]:
+    """Rules that accept a tracked packet, whichever way it goes, if no chain is there for its flow's own end."""
+    end = CLIENT if direction == "egress" else SERVER
+    return [f"{end[version]} != @{JUDGED[direction][version].name} accept" for version in VERSIONS]
 
 
 def dispatch(*, has_forwarders: bool) -> Iterator[Part]:

@@ -1,5 +1,6 @@
 """Turns policies into rules. Only what selects a local pod reaches the kernel."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -133,8 +134,8 @@ class PolicyPlanner:
             self._plans[address] = new
             self._plan_pod(new, address, holder)
         elif address in self._vacated:
-            maps = (target for key, target in judge.POD_CHAINS.items() if key[2] == nets.version(address))
-            new.parts += (Element(target.id, address, "jump gate") for target in maps)
+            for direction, view in itertools.product(DIRECTIONS, UNICAST):
+                new.parts += judge.leading(address, direction, view, "jump gate")
         self._users.update(new.uses)
         self._users.subtract(old.uses)
         self._cache_users.update(new.cached_directions)
@@ -182,7 +183,7 @@ class PolicyPlanner:
     def _dispatching(self, address: str, holder: Holder, direction: str, view: View, chain: Chain) -> Iterator[Part]:
         """The chain, and the elements that lead to it from the pod's address and from the ranges that it routes for."""
         verdict = f"jump {chain.name}"
-        yield from (chain, Element(judge.POD_CHAINS[direction, view, nets.version(address)].id, address, verdict))
+        yield from (chain, *judge.leading(address, direction, view, verdict))
         if attachment := holder.attachment:
             for span in self.forwarders.ranges.get(holder.pod.uid, ()):
                 target = forwarding.POD_CHAINS[direction, view, span.version]

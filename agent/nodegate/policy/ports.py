@@ -38,7 +38,11 @@ _ADDRESSES = {
     (family, v): _set(f"addresses{v}", family, "ifname", ADDRESS[v]) for family in _PORTS for v in nets.VERSIONS
 }
 # The usual case in one lookup: the pod's own MAC and address.
-_SOURCES = {v: _set(f"sources{v}", "bridge", "ifname", "ether_addr", ADDRESS[v]) for v in nets.VERSIONS}
+# A size makes the lookup faster. A bridge has at most 1,024 ports, and a pod four addresses.
+_SOURCES = {
+    v: Set(f"sources{v}", ("ifname", "ether_addr", ADDRESS[v]), options=("size 8192",), family="bridge")
+    for v in nets.VERSIONS
+}
 _BOUND = {v: _set(f"bound{v}", "bridge", ADDRESS[v]) for v in nets.VERSIONS}
 _OWN_MACS = _set("own_macs", "bridge", "ifname", "ether_addr")
 _POD_MACS = _set("pod_macs", "bridge", "ether_addr")
@@ -111,13 +115,13 @@ def _routed() -> tuple[Part, ...]:
 
 @cache
 def _bridged() -> tuple[Part, ...]:
-    usual = {v: f"iifname . ether saddr . {IP[v]} saddr @{target.name} accept" for v, target in _SOURCES.items()}
+    usual = {v: f"iifname . ether saddr . {IP[v]} saddr @{target.name}" for v, target in _SOURCES.items()}
     from_pods = (
+        f"{usual[4]} ether type ip accept",  # The type rules out a VLAN tag. At the front, nft would not list it.
         # br_netfilter does not look inside a tagged frame, and the receiver would take VLAN 0 as untagged.
         *(f"ether type {tag} iifname @pod_ports goto deny_forged" for tag in ("8021q", "8021ad")),
-        usual[4],
         "icmpv6 type nd-neighbor-advert iifname @pod_ports jump neighbour_advert",
-        usual[6],
+        f"{usual[6]} accept",
         "iifname != @pod_ports goto from_other_ports",
         f"iifname . ether saddr != @{_OWN_MACS.name} jump other_mac",
         *_own_addresses("bridge", "iifname", "saddr"),

@@ -70,7 +70,7 @@ def run(environment: Mapping[str, str]) -> None:
     settings, ruleset = Settings("", policy=False), Ruleset()
     both = [lanes.lane(version, False) for version in nets.VERSIONS]
     fixed = (
-        *hooks.parts(settings),
+        *hooks.parts(settings, hooks.InUse(source_ranges=True)),
         *lanes.hooks(),
         *lanes.entries(both, both, ()),
         *(p for each in both for p in each.parts()),
