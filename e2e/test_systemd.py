@@ -24,7 +24,7 @@ grep -l nodegate-cni /var/lib/%s/*
 touch /run/nodegate/kept; timeout 120 systemctl restart nodegate; ls /run/nodegate/kept
 systemctl kill --signal STOP nodegate
 for _ in $(seq 600); do [ "$(show)" = "ActiveState=active NRestarts=1" ] && break; sleep 0.2; done; show
-nft list ruleset | grep -x 'table inet nodegate {'
+nft list ruleset | grep -o '^table inet nodegate {'
 journalctl -u nodegate >/shared/journal
 systemctl --force --force poweroff >/dev/null 2>&1
 """

@@ -22,7 +22,7 @@ spec:
       terminationGracePeriodSeconds: 5
       containers:
         - name: agent
-          image: localhost/nodegate:0.1.0
+          image: localhost/nodegate:0.2.0
           imagePullPolicy: IfNotPresent
           args: [agent]
           env:

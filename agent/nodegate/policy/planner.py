@@ -183,7 +183,8 @@ class PolicyPlanner:
     def _dispatching(self, address: str, holder: Holder, direction: str, view: View, chain: Chain) -> Iterator[Part]:
         """The chain, and the elements that lead to it from the pod's address and from the ranges that it routes for."""
         verdict = f"jump {chain.name}"
-        yield from (chain, *judge.leading(address, direction, view, verdict))
+        yield chain
+        yield from judge.leading(address, direction, view, verdict)
         if attachment := holder.attachment:
             for span in self.forwarders.ranges.get(holder.pod.uid, ()):
                 target = forwarding.POD_CHAINS[direction, view, span.version]
