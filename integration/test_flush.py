@@ -29,7 +29,7 @@ RELOAD = "flush ruleset\ntable inet filter {\nchain input { type filter hook inp
 def reload_firewall(node, times):
     for _ in range(times):
         node.run("nft", "-f", "-", input=RELOAD)
-        eventually(lambda: "chain complete" in node.attempt("nft", "list chain inet nodegate complete").stdout)
+        eventually(lambda: node.attempt("nft", "list chain inet nodegate forward").returncode == 0)
 
 
 @contextlib.contextmanager

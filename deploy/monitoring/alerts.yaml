@@ -12,6 +12,20 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} hears nothing of {{ $labels.resource }}; its rules are aging."}
+      - alert: NodegateOutOfSync
+        expr: nodegate_synced == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} may have a stale view of the cluster. Run nodegate status there."}
+      - alert: NodegateWritesFail
+        expr: increase(nodegate_api_write_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot write {{ $labels.write }} to the API server."}
+      - alert: NodegateInternalErrors
+        expr: increase(nodegate_internal_errors_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The agent on {{ $labels.instance }} has survived an error. See its log."}
       - alert: NodegateNoLeader
         expr: sum(nodegate_leader) == 0
         for: 5m
@@ -30,7 +44,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Pods start without the plugin on {{ $labels.instance }}. Run nodegate doctor there."}
       - alert: NodegatePeersSilent
-        expr: increase(nodegate_peer_waits_total{result!="confirmed"}[15m]) > 0
+        expr: increase(nodegate_peer_waits_total{result=~"timeout|skipped"}[15m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Other agents do not answer {{ $labels.instance }} on TCP 9781."}

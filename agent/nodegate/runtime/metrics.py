@@ -1,4 +1,4 @@
-"""The metrics that the agent counts itself. `readings` has those that are read at each scrape."""
+"""The metrics that the agent counts itself. `overview` has those that are read at each scrape."""
 
 from prometheus_client import Counter, Histogram, disable_created_metrics
 
@@ -19,5 +19,5 @@ STATUS_WRITES = Counter("nodegate_status_writes", "Writes to a Service's status.
 
 for _phase in ("lookup", "commit", "peers", "total"):
     ADD.labels(_phase)
-for _result in ("confirmed", "timeout", "skipped"):
+for _result in ("confirmed", "timeout", "skipped", "no_agent"):
     PEER_WAITS.labels(_result)
