@@ -5,7 +5,7 @@ import socket
 import pytest
 from scapy.layers.inet import UDP
 
-from nodegate.sandbox.traffic import connect, greeting
+from nodegate.sandbox.traffic import connect
 from tests.objects import pods
 
 from .lab import packets
@@ -128,8 +128,9 @@ def test_every_datagram_arrives_beside_a_full_tunnel_with_strict_reverse_paths(l
         with foreign_table(lab.n1, rules), lab.n1.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
             link.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
             link.settimeout(10)
-            link.connect((peer, 51820))
-            assert greeting(link)
+            # Unconnected, as WireGuard's is. A connected socket remembers its route, and skips the check.
+            link.sendto(b"?", (peer, 51820))
+            assert link.recv(99)
             for _ in range(20):
                 packets.send(
                     lab.client,
