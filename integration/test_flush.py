@@ -19,10 +19,10 @@ from tests import objects
 
 from .lab import packets
 from .lab.cluster import blocked, eventually, reaches
-from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, our_tables
+from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, needs_owned_tables, our_tables
 
 LAB = {"nodes": 1, "flags": ("--address-pool=lan=192.168.50.200/32",)}
-GUARDS = pytest.mark.parametrize("guard", ["auto", "twin"])
+GUARDS = pytest.mark.parametrize("guard", [pytest.param("auto", marks=needs_owned_tables), "twin"])
 RELOAD = "flush ruleset\ntable inet filter {\nchain input { type filter hook input priority 0; }\n}\n"
 
 

@@ -10,6 +10,7 @@ from tests import objects
 
 from .lab import packets
 from .lab.cluster import answerer, blocked, eventually, reaches
+from .lab.programs import KEEPS_OWNED_TABLES
 
 P = "svccontroller.k3s.cattle.io"
 N1, N2 = "192.168.50.11", "192.168.50.12"
@@ -65,7 +66,7 @@ def test_reordered_ranges_write_nothing_and_a_flap_writes_once_each_way(lab):
 
 
 # A stopped agent leaves plain tables, so the next one must make them anew to own them. A killed one's are taken over.
-@pytest.mark.parametrize(("how", "transactions"), [(signal.SIGKILL, 0), (signal.SIGTERM, 1)])
+@pytest.mark.parametrize(("how", "transactions"), [(signal.SIGKILL, 0), (signal.SIGTERM, int(KEEPS_OWNED_TABLES))])
 def test_a_settled_cluster_and_a_restart_change_nothing(lab, how, transactions):
     pod = lab.pod("web")
     options = {"sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ["192.168.50.0/24", "fd50::/64"]}

@@ -12,8 +12,10 @@ from nodegate_dataplane.guard import Guard
 from nodegate_dataplane.writer import Writer
 from tests.test_incremental import random_event
 
+from .lab.programs import needs_owned_tables
 
-@pytest.mark.parametrize("guard", Guard)
+
+@pytest.mark.parametrize("guard", [pytest.param(Guard.OWNED, marks=needs_owned_tables), Guard.TWIN, Guard.NONE])
 @pytest.mark.parametrize("seed", range(4))
 def test_random_changes_need_no_rebuild_and_list_as_they_were_planned(seed, guard):
     rng, plan = random.Random(seed), NodePlan(Settings("n1", reject=bool(seed % 2), fast_path=bool(seed % 2)))

@@ -3,6 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
+from nodegate_dataplane import tables
+
 from .apiserver import ROOT
 
 
@@ -21,6 +25,11 @@ NFT_1_0 = _generation("nft-1.0")  # Debian 12's 1.0.6.
 NFT_1_1 = _generation("nft-1.1")  # Debian 13's, which is later than 1.1.2.
 GENERATIONS = (NFT_1_0, NFT_1_1)
 OLD_RELEASE = ROOT / ".tools/old-release/venv/bin/nodegate"  # On nft 1.0.6, as its image was.
+
+
+# Linux 6.9 or later. On an older kernel, `--flush-guard auto` gives a twin or nothing.
+KEEPS_OWNED_TABLES = tables.kernel_knows(tables.NFT_TABLE_F_OWNER | tables.NFT_TABLE_F_PERSIST)
+needs_owned_tables = pytest.mark.skipif(not KEEPS_OWNED_TABLES, reason="the kernel is older than Linux 6.9")
 
 
 def name_of(generation):
