@@ -1,11 +1,16 @@
-ARG BASE=debian:13-slim
+ARG BASE=docker.io/library/python:3.15-slim-trixie
 
 FROM ${BASE} AS runtime
-RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-nftables nftables iptables \
-    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+# Debian's binding is plain Python. It is unpacked, not installed: the package would bring a second interpreter.
+RUN apt-get update && apt-get install -y --no-install-recommends nftables iptables \
+    && cd /tmp && apt-get download python3-nftables && dpkg -x python3-nftables_*.deb / \
+    && rm -rf /tmp/*.deb /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+# The base has no bytecode for the standard library, and a read-only root cannot cache any.
+RUN python3 -m compileall -q -j0 -x '/(test|idlelib|tkinter|turtledemo|pydoc_data|site-packages)/' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 FROM runtime AS build
-RUN apt-get update && apt-get install -y --no-install-recommends python3-venv python3-dev gcc libc6-dev ca-certificates
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev ca-certificates
 COPY requirements/image.txt /source/
 RUN python3 -m venv /opt/nodegate && /opt/nodegate/bin/pip install --no-cache-dir --no-compile -r /source/image.txt
 COPY pyproject.toml README.md /source/
@@ -22,7 +27,7 @@ RUN /opt/nodegate/bin/pip install --no-cache-dir --no-compile --no-deps /source 
 FROM runtime AS headers
 RUN apt-get update && cd /tmp \
     && own=$(apt-cache depends "linux-headers-$(dpkg --print-architecture)" | awk '/Depends: linux-headers/ {print $2}') \
-    && apt-get download "$own" "${own%-*}-common" && for each in *.deb; do dpkg -x "$each" /headers; done
+    && apt-get download "$own" "${own%-*}-common" && for package in *.deb; do dpkg -x "$package" /headers; done
 
 FROM runtime AS agent
 COPY --from=build /opt/nodegate /opt/nodegate
@@ -36,8 +41,9 @@ ENTRYPOINT ["nodegate", "klipper"]
 CMD []
 
 FROM agent AS fast-path
-RUN apt-get update && apt-get install -y --no-install-recommends python3-bpfcc \
-    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+RUN apt-get update && apt-get install -y --no-install-recommends libbpfcc \
+    && cd /tmp && apt-get download python3-bpfcc && dpkg -x python3-bpfcc_*.deb / \
+    && rm -rf /tmp/*.deb /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 COPY --from=headers /headers/usr/src /usr/src
 
 FROM agent

@@ -1,10 +1,11 @@
 # Run as root on Debian 12 or later, or Ubuntu 24.04 or later: each target installs what it needs.
-PYTHON ?= /usr/bin/python3
+# Python 3.14 or later.
+PYTHON ?= python3
 BIN := .venv/bin
 SANDBOX := $(BIN)/python -m nodegate.sandbox
 
-RUN_PACKAGES := python3 python3-venv python3-nftables nftables iproute2 util-linux containernetworking-plugins
-LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev python3-dev \
+RUN_PACKAGES := python3-nftables nftables iproute2 util-linux containernetworking-plugins
+LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev \
 	python3-bpfcc ethtool mmdebstrap debian-archive-keyring patchelf
 E2E_PACKAGES := containerd runc buildah busybox-static systemd-container
 # The release that the upgrade test starts from: 0.1.0.
@@ -47,15 +48,16 @@ fuzz: dev
 
 venv: .venv/.installed
 .venv/.installed: requirements/runtime.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("nodegate needs Python 3.14 or later: name one with PYTHON=")'
 	@scripts/apt-install.sh $(RUN_PACKAGES)
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/runtime.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
 	@touch $@
 
 dev: .venv/.dev-installed
 .venv/.dev-installed: .venv/.installed requirements/dev.txt
-	@scripts/apt-install.sh gcc libc6-dev python3-dev
+	@scripts/apt-install.sh gcc libc6-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/dev.txt
 	@touch $@
 
@@ -64,10 +66,10 @@ lab: dev
 	@scripts/fetch-kubernetes.sh .tools/kubernetes
 	@scripts/fetch-nft.sh bookworm .tools/nft-1.0
 	@scripts/fetch-nft.sh trixie .tools/nft-1.1
-	@scripts/install-agent.sh . .tools/nft-1.0 .tools/nft-1.0/venv
-	@scripts/install-agent.sh . .tools/nft-1.1 .tools/nft-1.1/venv
+	@scripts/install-agent.sh . $(PYTHON) .tools/nft-1.0 .tools/nft-1.0/venv
+	@scripts/install-agent.sh . $(PYTHON) .tools/nft-1.1 .tools/nft-1.1/venv
 	@scripts/export-release.sh $(OLD_RELEASE) .tools/old-release
-	@scripts/install-agent.sh .tools/old-release .tools/nft-1.0 .tools/old-release/venv
+	@scripts/install-agent.sh .tools/old-release .tools/nft-1.0/usr/bin/python3 .tools/nft-1.0 .tools/old-release/venv
 
 image:
 	scripts/build-image.sh agent nodegate $(TARBALL)
@@ -76,7 +78,7 @@ image-klipper:
 image-fast-path:
 	scripts/build-image.sh fast-path nodegate-fast-path $(TARBALL)
 
-LOCK := uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
+LOCK := uv pip compile --quiet --no-header --no-annotate --upgrade --python-version 3.14 pyproject.toml
 lock:
 	$(LOCK) -o requirements/runtime.txt
 	$(LOCK) -c requirements/runtime.txt --extra legacy -o requirements/image.txt

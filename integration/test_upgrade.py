@@ -195,3 +195,11 @@ def test_the_tables_are_those_of_a_fresh_start(cluster):
         assert cluster.workload.caller.addresses[4] in str(upgraded)  # The listing has worked.
         start_without_tables(cluster.lab, node, *node.agent.program)
         eventually(lambda node=node: ruleset(node), upgraded, 10)
+
+
+def test_a_node_can_go_back_to_the_old_release(cluster):
+    lab = cluster.lab
+    with cluster.workload.assert_nothing_is_cut_or_leaked():
+        replace_agent(lab, lab.n2, OLD_RELEASE)
+        assert_first_packets_are_right(lab, "rolled-back")
+    cluster.workload.assert_serves_and_enforces()

@@ -12,7 +12,7 @@ git init -q && git add -A && git -c user.name=check -c user.email=check@localhos
 "$checkout/.venv/bin/python" -m build --wheel --no-isolation --outdir "$work" . >/dev/null
 cd "$work"
 for package in "$work"/*.whl "git+file://$work/source"; do
-    "${PYTHON:-/usr/bin/python3}" -m venv --clear venv
+    "$checkout/.venv/bin/python" -m venv --clear venv
     venv/bin/pip install --quiet --disable-pip-version-check --no-compile -c "$checkout/requirements/runtime.txt" "$package"
     venv/bin/nodegate demo
 done

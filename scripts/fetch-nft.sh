@@ -8,7 +8,7 @@ root=$(realpath -m "$2")
 echo "Unpacking nft from Debian $suite"
 rm -rf "$root"
 mkdir -p "$root"
-mmdebstrap --quiet --variant=extract --include=nftables,python3-nftables,python3-pip \
+mmdebstrap --quiet --variant=extract --include=nftables,python3-nftables \
     --aptopt='Acquire::Retries "3"' "$suite" "$root"
 
 loader=$(find "$root" -type f -name 'ld-linux*.so.*')

@@ -50,8 +50,7 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
 async def woken(event: asyncio.Event, timeout: float | None = None) -> None:
     """Wait for an event, or for the time to pass, and clear the event."""
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):  # Python 3.11's wait_for can swallow a cancellation.
-            await event.wait()
+        await asyncio.wait_for(event.wait(), timeout)
     event.clear()
 
 

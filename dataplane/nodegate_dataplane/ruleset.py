@@ -7,7 +7,7 @@ holds can be compared with what is wanted. Owners contribute fragments; equal pa
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 # Every set is declared by `typeof`, because nft 1.0.6 crashes on a set that 1.1.2 or later declared by `type`.
 # A key has at most four parts: beyond that, nft forgets the `typeof`.
@@ -99,11 +99,7 @@ def label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.,/=:()!+-]", "?", text)[:120]
 
 
-Key = TypeVar("Key")
-Value = TypeVar("Value")
-
-
-class Tracked(Generic[Key, Value]):
+class Tracked[Key, Value]:
     """A reference-counted mapping that remembers what each changed key held at the last commit."""
 
     __slots__ = ("before", "others", "values")

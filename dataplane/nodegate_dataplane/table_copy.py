@@ -51,7 +51,7 @@ class Copy:
             self._create_tables(delta)
             self._nft.run("\n".join(self._commands(delta)))
 
-    def build(self, whole: Delta, flags: int, predecessor: "Copy", counts: elements.Counts | None = None) -> None:
+    def build(self, whole: Delta, flags: int, predecessor: Copy, counts: elements.Counts | None = None) -> None:
         """Fill new tables, and hook them only when they hold all that is planned and all that `predecessor` learnt."""
         self.remove()
         self.flags = flags
@@ -68,7 +68,7 @@ class Copy:
                 if target.is_state:
                     self._inherit(target.id, predecessor)
             self._nft.run("\n".join(self._commands(Delta(chains=[*deciding, COMPLETE]))))
-        except (Rejected, OSError):
+        except Rejected, OSError:
             with contextlib.suppress(OSError):
                 self.remove()
             raise
@@ -89,7 +89,7 @@ class Copy:
             self._nft.socket.transact(tables.creation(family, self.name, self.flags) for family in sorted(missing))
             self._families |= missing
 
-    def _inherit(self, name: Name, predecessor: "Copy") -> None:
+    def _inherit(self, name: Name, predecessor: Copy) -> None:
         for attempts_left in reversed(range(_COPY_ATTEMPTS)):
             try:
                 self._nft.socket.transact(elements.copies(self._reader, name, predecessor.name, self.name))

@@ -118,7 +118,7 @@ class ApiServer:
     def _is_ready(self):
         try:
             return self.call("GET", "/readyz", raw=True) and self.call("GET", "/api/v1/namespaces/kube-system")
-        except (OSError, Refused, http.client.HTTPException):
+        except OSError, Refused, http.client.HTTPException:
             return False
 
     def stop(self):
@@ -173,7 +173,7 @@ class ApiServer:
                 response = connection.getresponse()
                 text = response.read()
                 break
-            except (OSError, http.client.HTTPException):
+            except OSError, http.client.HTTPException:
                 self._local.process = None
                 if not may_be_idle:
                     raise

@@ -13,7 +13,7 @@ from .apiserver import ROOT
 class Generation(NamedTuple):
     name: str
     nft: Path
-    nodegate: Path  # This checkout, on that generation's libnftables and Python.
+    nodegate: Path  # This checkout, on that generation's libnftables.
 
 
 def _generation(name):

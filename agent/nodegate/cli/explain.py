@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from nodegate.model.objects import Port
 
 
-def _port(text: str) -> "Port":
+def _port(text: str) -> Port:
     from nodegate.model.objects import PROTOCOLS, Port
 
     number, _, protocol = text.lower().partition("/")

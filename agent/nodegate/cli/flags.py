@@ -48,7 +48,7 @@ def usual_kubeconfig(given: str | None) -> str:
     return given or os.environ.get("KUBECONFIG") or (home if os.path.exists(home) else "")
 
 
-def read_cluster(files: Path | None, credentials: str | None, namespaces: Collection[str] = ("",)) -> "Cluster":
+def read_cluster(files: Path | None, credentials: str | None, namespaces: Collection[str] = ("",)) -> Cluster:
     """All that policy depends on."""
     import gc
 

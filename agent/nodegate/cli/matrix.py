@@ -35,7 +35,7 @@ def matrix(manifests: Path | None, kubeconfig: str | None, output: str) -> None:
 
 
 @functools.cache
-def _by_protocol(ports: "Ports") -> dict[str, list[list[int]]]:
+def _by_protocol(ports: Ports) -> dict[str, list[list[int]]]:
     found: dict[str, list[list[int]]] = {}
     for protocol, *span in ports:
         found.setdefault(protocol.upper(), []).append(span)
@@ -43,7 +43,7 @@ def _by_protocol(ports: "Ports") -> dict[str, list[list[int]]]:
 
 
 @functools.cache
-def _text(ports: "Ports") -> str:
+def _text(ports: Ports) -> str:
     spans = {
         protocol: ",".join("all" if (a, b) == (1, 65535) else str(a) if a == b else f"{a}-{b}" for a, b in each)
         for protocol, each in _by_protocol(ports).items()

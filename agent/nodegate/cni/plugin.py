@@ -23,7 +23,7 @@ _quote = _json.encode_basestring_ascii
 
 class _Scanning:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_float = parse_constant = float
     parse_int = int
 
@@ -69,7 +69,7 @@ def main() -> int:
         config = _json.make_scanner(_Scanning)(text, 0)[0]  # type: ignore[arg-type]
         version, run_dir = str(config.get("cniVersion", version)), str(config.get("runDir", DEFAULT_RUN_DIR))
     # The scanner reports bad syntax through the json package, and without it as a SystemError.
-    except (ValueError, StopIteration, AttributeError, RecursionError, SystemError, ImportError):
+    except ValueError, StopIteration, AttributeError, RecursionError, SystemError, ImportError:
         if command != "VERSION":
             return (
                 0

@@ -123,7 +123,7 @@ def answer(fields: dict[str, str], outcome: bytes | CniError) -> bytes:
         return b"0" + outcome.replace(b"\n", b" ") + b"\n"
     try:
         version = msgspec.json.decode(fields.get("config", ""), type=_Config).cni_version
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         version = plugin.VERSIONS[-1]
     error: dict[str, Any] = {"cniVersion": version, "code": outcome.code, "msg": f"nodegate: {outcome}"}
     return b"1" + msgspec.json.encode(error) + b"\n"
@@ -137,7 +137,7 @@ def cached_results(folder: Path, known_sandboxes: set[str]) -> Iterator[Request]
         try:
             found = msgspec.json.decode(path.read_bytes(), type=_Cached)
             wiring = _wiring(found.result, found.if_name)
-        except (OSError, msgspec.DecodeError, ValueError):
+        except OSError, msgspec.DecodeError, ValueError:
             continue
         if _IDENTIFIER.fullmatch(found.container_id):
             yield Request("ADD", found.network_name, found.container_id, found.if_name, dict(found.cni_args), wiring)

@@ -48,7 +48,7 @@ async def peers(facts: Facts) -> Finding:
                 writer.write(b"{}\n")
                 answer = await reader.readline()
                 writer.close()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return name
         return "" if answer else name
 

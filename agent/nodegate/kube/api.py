@@ -51,7 +51,7 @@ class _Credentials(msgspec.Struct):
 
     def context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=self.authority or None)
-        # Python 3.13's strict checks refuse certificates that Kubernetes' own clients accept.
+        # Python's strict checks refuse certificates that Kubernetes' own clients accept.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if not self.verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -71,7 +71,7 @@ class Api:
         self._loading = asyncio.Lock()
         self._loaded_at = self._expires = 0.0
 
-    async def __aenter__(self) -> "Api":
+    async def __aenter__(self) -> Api:
         try:
             await self._load()
         except Problem:

@@ -14,7 +14,6 @@ import logging
 import random
 import time
 from collections.abc import Awaitable
-from typing import TypeVar
 
 import msgspec
 
@@ -32,8 +31,6 @@ _PERIOD_SECONDS = (18, 22)  # Of each watch request and each check, drawn at ran
 _OVERDUE_SECONDS = 4  # How long after its planned end a silent watch counts as stalled.
 _EVENT_LAG_SECONDS = 2  # How long an event may arrive after a list that already showed its change.
 _POLL_SECONDS = 5
-
-Listed = TypeVar("Listed")
 
 
 class _Event(wire.Wire):
@@ -117,7 +114,7 @@ class Reflector:
             )
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _checking_revision(self, request: Awaitable[tuple[int, Listed]]) -> tuple[int, Listed]:
+    async def _checking_revision[Listed](self, request: Awaitable[tuple[int, Listed]]) -> tuple[int, Listed]:
         """Make a list request. A consistent read is never older than what was seen before it began."""
         seen_before = self.cache.newest_revision
         revision, listed = await request

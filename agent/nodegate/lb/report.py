@@ -31,7 +31,7 @@ def decode(text: str | bytes) -> Report:
     """An unreadable report says nothing."""
     try:
         found = msgspec.json.decode(text, type=_Wire)
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         return Report()
     starts = range(0, len(found.holds), TOKEN_LENGTH)
     return Report(frozenset(found.holds[each : each + TOKEN_LENGTH] for each in starts), found.refuses)

@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
-class Index(Generic[Key, Value]):
+class Index[Key, Value]:
     def __init__(self) -> None:
         self.groups: dict[Key, dict[str, Value]] = {}
 

@@ -30,7 +30,7 @@ def _family(address: str) -> socket.AddressFamily:
 def number(address: str) -> int:
     try:
         return int.from_bytes(socket.inet_pton(_family(address), address))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise ValueError(f"{address!r} is not an IP address") from None
 
 
@@ -78,7 +78,7 @@ class Range(NamedTuple):
     last: int
 
     @classmethod
-    def parse(cls, cidr: str) -> "Range":
+    def parse(cls, cidr: str) -> Range:
         """Read a CIDR, or a single address."""
         address, slash, length = cidr.strip().partition("/")
         bits = _BITS[version(address)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from sys import intern
-from typing import TypeVar
 
 import msgspec
 
@@ -11,7 +10,6 @@ from .objects import Condition, Port, Service, ServicePort
 from .read_core import addresses, port
 from .yaml_values import parse_documents
 
-Read = TypeVar("Read")
 _FAMILIES = {"IPv4": 4, "IPv6": 6}
 
 
@@ -21,7 +19,7 @@ def service(source: wire.Service) -> Service:
     annotations, ingress = metadata.annotations or {}, status.load_balancer.ingress or []
     problems: list[str] = []
 
-    def setting(name: str, text: str, read: Callable[[str], Read], absent: Read, closed: Read) -> Read:
+    def setting[Read](name: str, text: str, read: Callable[[str], Read], absent: Read, closed: Read) -> Read:
         try:
             return read(text) if text.strip() else absent
         except (ValueError, msgspec.ValidationError) as error:

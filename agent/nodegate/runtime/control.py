@@ -41,7 +41,7 @@ class Control:
             try:
                 async with asyncio.timeout(10):
                     request = msgspec.json.decode(await reader.readline(), type=dict[str, str])
-            except (ValueError, msgspec.DecodeError):
+            except ValueError, msgspec.DecodeError:
                 return
             if request.get("ask") == "drops":
                 await self._stream_drops(reader, writer)

@@ -18,7 +18,7 @@ class OldMarks:
         self._marked = {flow.identity() for flow in conntrack.everything() if _may_be_marked(flow)}
 
     @classmethod
-    def find(cls, writer: Writer) -> "OldMarks | None":
+    def find(cls, writer: Writer) -> OldMarks | None:
         if not tables.has_chain(writer.reader, "inet", tables.MAIN, "judge_forward"):
             return None
         stamp = _STAMP_RULE.search(writer.nft.run(f"list chain inet {tables.MAIN} forward"))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Overview:
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: Agent) -> None:
         self._agent, self._plan = agent, agent.plan
         self._reader = agent.applier.writer.reader
 

@@ -34,7 +34,7 @@ class Question(msgspec.Struct):
 def read_question(line: bytes) -> Question | None:
     try:
         return msgspec.json.decode(line, type=Question)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return None
 
 
@@ -88,7 +88,7 @@ class PeerServer:
                         writer.write(YES)
             except TimeoutError:
                 writer.write(NO)
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 pass
             finally:
                 self._open -= Counter([source])

@@ -72,7 +72,7 @@ class Peers:
                 while answer == NO:
                     await asyncio.sleep(_PAUSE_BEFORE_ASKING_AGAIN)
                     answer = await _exchange(source, target, question)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
         applied = answer == YES
         if applied and question.addresses:

@@ -5,7 +5,7 @@ import fcntl
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -17,10 +17,9 @@ from nodegate.model.objects import Attachment
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-Value = TypeVar("Value")
 
 
-class _Record(msgspec.Struct, Generic[Value]):
+class _Record[Value](msgspec.Struct):
     format: int
     value: Value
 

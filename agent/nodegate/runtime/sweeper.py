@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from nodegate.lb import lanes, leftovers
 from nodegate.lb.planner import Balancer
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _UNKNOWN = ""  # In place of an address: all that the gate holds back.
 _IFNAMSIZ = 16
-Result = TypeVar("Result")
 
 
 class Sweeper:
@@ -140,7 +139,7 @@ class Sweeper:
         task.add_done_callback(self._running.discard)
         return task
 
-    async def _in_thread(self, worker: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    async def _in_thread[Result](self, worker: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
         backoff, has_failed = Backoff(longest=1), False
         while True:
             try:

@@ -28,7 +28,7 @@ class AgentProcess:
     def log(self) -> str:
         return self._log.read_text()
 
-    def launch(self) -> "AgentProcess":
+    def launch(self) -> AgentProcess:
         own = (
             "--node-name",
             self.node.name,
@@ -42,7 +42,7 @@ class AgentProcess:
             self.process = self.node.start(*command, env=os.environ | self.environment, stdout=log, stderr=log)
         return self
 
-    def wait_ready(self) -> "AgentProcess":
+    def wait_ready(self) -> AgentProcess:
         def is_ready() -> bool:
             if not self.process or self.process.poll() is not None:
                 raise Problem("the agent has ended")
@@ -54,7 +54,7 @@ class AgentProcess:
             raise Problem(f"{error}: {self.log[-3000:]}") from None
         return self
 
-    def start(self) -> "AgentProcess":
+    def start(self) -> AgentProcess:
         return self.launch().wait_ready()
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:

@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nodegate.model.errors import Problem
 
@@ -16,7 +16,6 @@ from . import isolation
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _NETWORK = 0x40000000
-Result = TypeVar("Result")
 
 
 def _check(result: int) -> None:
@@ -33,7 +32,7 @@ def _returning() -> Iterator[None]:
             _check(_libc.setns(home.fileno(), _NETWORK))
 
 
-def wait_for(condition: Callable[[], Result], what: str = "a condition", seconds: float = 30) -> Result:
+def wait_for[Result](condition: Callable[[], Result], what: str = "a condition", seconds: float = 30) -> Result:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -76,11 +75,11 @@ class Netns:
         with self.entered():
             return socket.socket(family, kind, protocol)
 
-    def start(self, *command: object, **options: Any) -> "subprocess.Popen[str]":
+    def start(self, *command: object, **options: Any) -> subprocess.Popen[str]:
         with self.entered():
             return subprocess.Popen([str(each) for each in command], text=True, **options)
 
-    def attempt(self, *command: object, **options: Any) -> "subprocess.CompletedProcess[str]":
+    def attempt(self, *command: object, **options: Any) -> subprocess.CompletedProcess[str]:
         with self.entered():
             return subprocess.run([str(each) for each in command], capture_output=True, text=True, **options)
 

@@ -11,7 +11,7 @@ from .netns import Netns
 class Machine(Netns):
     """Something on the switch."""
 
-    def __init__(self, network: "Network", number: int) -> None:
+    def __init__(self, network: Network, number: int) -> None:
         super().__init__()
         self.number = number
         self.addresses = {4: f"192.168.50.{number}", 6: f"fd50::{number}"}
@@ -24,7 +24,7 @@ class Machine(Netns):
 
 
 class Node(Machine):
-    def __init__(self, network: "Network", index: int) -> None:
+    def __init__(self, network: Network, index: int) -> None:
         super().__init__(network, 10 + index)
         self.name = f"n{index}"
         self.folder = network.folder / self.name
@@ -55,7 +55,7 @@ class Node(Machine):
         chain = f"chain postrouting {{ type nat hook postrouting priority 100;\n{''.join(rules)} }}"
         self.run("nft", "-f", "-", input=f"table inet flannel {{\n{chain}\n}}")
 
-    def reach(self, other: "Node") -> None:
+    def reach(self, other: Node) -> None:
         entry = f"fdb append {other.overlay_mac} dev flannel.1 dst {other.addresses[4]}"
         self.run("bridge", *entry.split())
         for gateway, cidr in zip(other.networks.values(), other.pod_cidrs, strict=True):

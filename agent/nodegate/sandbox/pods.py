@@ -39,7 +39,7 @@ class Sandbox(Netns):
         ipam = {"type": "host-local", "dataDir": str(node.folder / "ipam"), "ranges": ranges, "routes": routes}
         self._main = {"type": main, "bridge": "cni0", "isGateway": True, "hairpinMode": True, "mtu": 1450, "ipam": ipam}
 
-    def call(self, program: Path, command: str, config: dict[str, Any], arguments: str = "") -> "CompletedProcess[str]":
+    def call(self, program: Path, command: str, config: dict[str, Any], arguments: str = "") -> CompletedProcess[str]:
         namespace, name = self.key.split("/")
         named = f"IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={self.uid}{arguments}"
         environment = {
@@ -59,10 +59,10 @@ class Sandbox(Netns):
         }
         return self.node.attempt(program, env=environment, input=json.dumps(whole))
 
-    def ours(self, command: str, **config: Any) -> "CompletedProcess[str]":
+    def ours(self, command: str, **config: Any) -> CompletedProcess[str]:
         return self.call(self.plugin, command, {"type": "nodegate-cni", "runDir": str(self.node.run_dir), **config})
 
-    def wire(self, *addresses: str) -> "Sandbox":
+    def wire(self, *addresses: str) -> Sandbox:
         """The main plugin's part of ADD."""
         config = self._main | ({"args": {"cni": {"ips": addresses}}} if addresses else {})
         self.result = json.loads(_output(self.call(plugin_folder() / str(self._main["type"]), "ADD", config)))
@@ -74,7 +74,7 @@ class Sandbox(Netns):
                 segment.announce(address)
         return self
 
-    def add(self, *addresses: str) -> "Sandbox":
+    def add(self, *addresses: str) -> Sandbox:
         _output(self.wire(*addresses).ours("ADD"))
         return self
 
@@ -87,7 +87,7 @@ class Sandbox(Netns):
         self.close()
 
 
-def _output(done: "CompletedProcess[str]") -> str:
+def _output(done: CompletedProcess[str]) -> str:
     if done.returncode:
         raise Problem(f"a CNI plugin failed: {done.stdout}{done.stderr}")
     return done.stdout
