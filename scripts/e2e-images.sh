@@ -23,7 +23,8 @@ for suite in trixie bookworm; do
         mmdebstrap --variant=minbase --include=systemd --aptopt='Acquire::Retries "3"' "$suite" "$out/base.tar"
         micromamba create --quiet --yes --prefix "$out/python" --relocate-prefix /opt/python --always-copy --no-pyc \
             --override-channels --channel conda-forge "python=$python"
-        (cd "$out/python" && rm -rf conda-meta share/man share/doc share/terminfo man lib/*.a lib/libpython* lib/tcl* lib/tk*)
+        (cd "$out/python" && rm -rf conda-meta share/man share/doc share/terminfo man lib/*.a lib/libpython* \
+            lib/*tcl* lib/*tk* lib/*sqlite* lib/*icu*)
         container=$(buildah from scratch)
         buildah add --quiet "$container" "$out/base.tar" /
         buildah add --quiet "$container" "$out/python" /opt/python

@@ -20,6 +20,8 @@ _LIBRARY = f"lib/python{sys.version_info.major}.{sys.version_info.minor}"
 _PROBE = """
 import sys
 sys.path += sys.argv[1:]
+if sys.version_info >= (3, 15):  # Its standard library imports some modules only when they are first used.
+    sys.set_lazy_imports_filter(lambda *_: False)
 import nodegate.cni.removal, encodings.utf_8, encodings.ascii, encodings.latin_1, json, runpy
 modules = {name: each.__file__ for name, each in sys.modules.items() if getattr(each, "__file__", None)}
 mapped = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")}
