@@ -171,3 +171,16 @@ def test_a_server_that_never_answers_is_reported_and_the_stale_view_is_not_vouch
     eventually(lambda: ask_n1(lab, far))
     assert waiting.ours("ADD").returncode == 0
     assert agent.metric("synced") == 1
+
+
+def test_a_new_pod_does_not_admit_an_address_that_was_reused_while_the_pods_watch_stalled(lab, proxy):
+    lab.policy("db", {"app": "db"}, ingress=[{"from": [objects.pods(app="good")]}])
+    good, friend = lab.pod("good", lab.n2), lab.pod("friend", lab.n2, {"app": "good"})
+    lab.settle()
+    stall(proxy, "pods")
+    lab.remove(good)
+    successor = lab.pod("successor", lab.n2, addresses=good.addresses.values())
+    db = lab.pod("db")
+    for address in db.addresses.values():
+        assert blocked(successor, address)
+        assert reaches(friend, address)

@@ -24,6 +24,10 @@ class Cache:
         prefix = f"{scope}/" if scope else ""
         return {key: version for key, version in self.versions.items() if key.startswith(prefix)}
 
+    def is_complete_up_to(self, version: int) -> bool:
+        """Whether every change up to this version has been taken in, from the watch or from a list of everything."""
+        return version <= max(self.version, self._read_ahead.get("", 0))
+
     def saw_revision(self, revision: int) -> None:
         self.newest_revision = max(self.newest_revision, revision)
 

@@ -10,6 +10,7 @@ the future in silence. So everything is listed again whenever one of these happe
 """
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
@@ -31,6 +32,7 @@ _PERIOD_SECONDS = (18, 22)  # Of each watch request and each check, drawn at ran
 _OVERDUE_SECONDS = 4  # How long after its planned end a silent watch counts as stalled.
 _EVENT_LAG_SECONDS = 2  # How long an event may arrive after a list that already showed its change.
 _POLL_SECONDS = 5
+_CATCH_UP_SECONDS = 1
 
 
 class _Event(wire.Wire):
@@ -56,6 +58,8 @@ class Reflector:
         self._lister = Lister(api, kind, namespace, selectors)
         self._progress = 0  # Counts the changes that the watch has delivered, and the lists that began a watch.
         self._found_stale = asyncio.Event()
+        self._events_taken = asyncio.Event()
+        self._catching_up = asyncio.Lock()
 
     async def run(self) -> None:
         backoff = Backoff()
@@ -86,6 +90,20 @@ class Reflector:
         if {item.key: item.version for item in items} != self.cache.versions_in(scope):
             self._expect_event(progress)
         self.cache.replace(scope, items, revision)
+
+    async def catch_up_to(self, key: str) -> None:
+        """Return once every change that is older than this object's last one has been taken in."""
+        version = self.cache.versions.get(key, 0)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                while self.watching and not self.cache.is_complete_up_to(version):
+                    self._events_taken.clear()
+                    await self._events_taken.wait()
+        if self.cache.is_complete_up_to(version):
+            return
+        async with self._catching_up:  # One list can serve all who wait.
+            if not self.cache.is_complete_up_to(version):
+                await self.refresh()
 
     def offer(self, body: bytes) -> None:
         """Take the answer to our own write, without waiting for the watch."""
@@ -160,7 +178,12 @@ class Reflector:
     async def _watch_continuously(self) -> None:
         while not self._found_stale.is_set():
             seconds, opened = random.randint(*_PERIOD_SECONDS), time.monotonic()
-            await self._watch(seconds)
+            try:
+                await self._watch(seconds)
+            except ApiError as error:
+                if not (self.watching and isinstance(error.__cause__, TimeoutError)):
+                    raise
+                self._declare_stale("the watch has stayed silent past its planned end")
             if time.monotonic() - opened < seconds - 1 and not self._found_stale.is_set():
                 self._declare_stale("the server ended the watch early")
 
@@ -187,6 +210,7 @@ class Reflector:
                 *lines, unfinished_line = (unfinished_line + chunk).split(b"\n")
                 for line in lines:
                     self._take_event(line)
+                self._events_taken.set()
                 await asyncio.sleep(0)  # A long burst must not keep a CNI request waiting.
 
     def _take_event(self, line: bytes) -> None:

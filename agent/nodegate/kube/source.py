@@ -45,6 +45,9 @@ class ClusterSource:
                 self.reflectors[kinds.POLICY].refresh(namespace),
                 self.reflectors[kinds.POD].refresh(namespace, pod),
             )
+        # Other nodes have acted on what they knew before this pod existed. One may have given a peer's address to a
+        # stranger without telling this node, which then had no pod that cared.
+        await self.reflectors[kinds.POD].catch_up_to(f"{namespace}/{pod}")
 
 
 async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: Iterable[str] = ("",)) -> Cluster:
