@@ -3,8 +3,10 @@
 import contextlib
 import http.client
 import resource
+import socket
 import time
 
+from nodegate.cni.plugin import SOCKET_NAME
 from nodegate.kube.leases import LEADER, node_lease_name
 from nodegate.model import names
 from nodegate.sandbox import traffic
@@ -217,3 +219,16 @@ def test_refused_events_are_logged_once_and_counted(lab):
         for number in range(3):  # A pod that starts without the plugin gets an event.
             lab.show_status(lab.declare(f"unchained-{number}").wire())
         failures.assert_logged_once_and_counted()
+
+
+def test_connections_that_cannot_be_accepted_are_retried_at_a_steady_pace(lab):
+    agent = lab.n1.agent
+    errors_before = agent.metric("internal_errors_total")
+    with no_file_descriptors(agent), socket.socket(socket.AF_UNIX) as waiting:
+        waiting.connect(str(lab.n1.run_dir / SOCKET_NAME))
+        waiting.sendall(b'{"ask": "status"}\n')
+        traffic.connect(lab.n1, "127.0.0.1", 9780).close()
+        traffic.connect(lab.n2, lab.n1.addresses[4], names.PEER_PORT).close()
+        time.sleep(2)
+    eventually(lambda: agent.status()["problems"], [])
+    assert 3 <= agent.metric("internal_errors_total") - errors_before < 100

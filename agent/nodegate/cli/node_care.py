@@ -54,9 +54,13 @@ def doctor(
 
     state: dict[str, Any] = {"node": os.uname().nodename, "enforcesPolicy": False, "problems": [], "jobs": {}}
     findings = [Finding("agent", "warning", f"none answers in {run_dir}", "start it, or give its --run-dir")]
-    with contextlib.suppress(Problem):
+    try:
         state = next(client.ask(run_dir, "status"))
         findings = [verdict("agent", "; ".join(state["problems"]), "see its log", "ready")]
+    except client.AgentSilent:
+        findings = [Finding("agent", "fault", "it runs, but does not answer", "see its log")]
+    except Problem:
+        pass
     facts, has_cluster = Facts(), bool(kubeconfig or "KUBERNETES_SERVICE_HOST" in os.environ)
     with contextlib.suppress(Problem):  # The checks of the cluster will say why.
         if has_cluster:

@@ -106,7 +106,7 @@ class Agent:
     async def run(self) -> None:
         options, applier = self._options, self.applier
         prometheus_client.REGISTRY.register(self._overview)
-        await probes.serve(options.http_host, options.http_port, lambda: self.unready)
+        self._start("probe", partial(probes.serve, options.http_host, options.http_port, lambda: self.unready))
         control = Control(options.run_dir, {"cni": self._answer_plugin, "status": self._answer_status}, self._drops)
         self._start("control socket", control.run)
         self._start("source", self.source.run)

@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import os
+import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import msgspec
 
+from nodegate.accepting import accept_forever, with_streams
 from nodegate.cni import plugin
 from nodegate.model.errors import Problem
+from nodegate.waiting import until_one_ends
 
 from .drops import Drops
 
@@ -23,18 +26,23 @@ class Control:
 
     async def run(self) -> None:
         while True:
-            before = os.umask(0o177)
-            try:
-                self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                self._path.unlink(missing_ok=True)
-                server = await asyncio.start_unix_server(self._serve, self._path, limit=_MAX_REQUEST, backlog=1024)
-            except OSError as error:
-                raise Problem(f"cannot listen on {self._path}: {error}") from error
-            finally:
-                os.umask(before)
-            with contextlib.closing(server):
-                while self._path.exists():  # Someone may clear the run directory.
-                    await asyncio.sleep(2)
+            accepting = accept_forever(self._listen(), with_streams(self._serve, _MAX_REQUEST))
+            await until_one_ends(accepting, self._until_removed())
+
+    def _listen(self) -> socket.socket:
+        umask_before = os.umask(0o177)
+        try:
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._path.unlink(missing_ok=True)
+            return socket.create_server(str(self._path), family=socket.AF_UNIX, backlog=1024)
+        except OSError as error:
+            raise Problem(f"cannot listen on {self._path}: {error}") from error
+        finally:
+            os.umask(umask_before)
+
+    async def _until_removed(self) -> None:
+        while self._path.exists():  # Someone may clear the run directory.
+            await asyncio.sleep(2)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import msgspec
 
+from nodegate.accepting import accept_forever, listen, with_streams
 from nodegate.model import kinds, names
 from nodegate.waiting import woken
 
@@ -44,7 +45,7 @@ class PeerServer:
         self._open: Counter[str] = Counter()
         self._this_second: Counter[str] = Counter()
         self._second = 0
-        self._servers: dict[str, asyncio.Server] = {}
+        self._servers: dict[str, asyncio.Task[None]] = {}
         self._node_changed = asyncio.Event()
         applier.on_object.append(lambda kind, *_: self._node_changed.set() if kind is kinds.NODE else None)
 
@@ -54,12 +55,11 @@ class PeerServer:
             node = self._plan.cluster.nodes.get(self._plan.settings.node)
             wanted = set(node.internal if node else ())
             for address in servers.keys() - wanted:
-                servers.pop(address).close()
+                servers.pop(address).cancel()
             for address in wanted - servers.keys():
                 try:
-                    servers[address] = await asyncio.start_server(
-                        self._serve, address, names.PEER_PORT, limit=_MAX_BYTES, backlog=256
-                    )
+                    accepting = accept_forever(listen(address, names.PEER_PORT), with_streams(self._serve, _MAX_BYTES))
+                    servers[address] = asyncio.create_task(accepting)
                 except OSError as error:
                     if address not in complained:
                         complained.add(address)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import prometheus_client
 from aiohttp import web
 
+from nodegate.accepting import accept_forever, listen
 from nodegate.model.errors import Problem
 
 
@@ -22,9 +23,10 @@ async def serve(host: str, port: int, unready: Callable[[], str]) -> None:
         return web.Response(text="ok\n") if request.path in ("/healthz", "/readyz") else web.Response(status=404)
 
     try:
-        await asyncio.get_running_loop().create_server(web.Server(answer, access_log=None), host or None, port)
+        listener = listen(host, port)
     except OSError as error:
         raise Problem(f"cannot listen on {host}:{port}: {error.strerror}; choose another --http-address") from error
+    await accept_forever(listener, web.Server(answer, access_log=None))
 
 
 class SystemdNotifier:
