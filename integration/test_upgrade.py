@@ -5,6 +5,7 @@ The first test upgrades both nodes under traffic. The rest examine what it left.
 
 import contextlib
 import re
+import signal
 
 import pytest
 
@@ -26,6 +27,7 @@ FOREIGN_TABLE = f"""table inet foreign {{
     }}
 }}"""
 CLIENTS_OF_EACH_FAMILY = 16
+UNUSED_PORT = 7009
 
 
 class Cluster:
@@ -197,9 +199,15 @@ def test_the_tables_are_those_of_a_fresh_start(cluster):
         eventually(lambda node=node: ruleset(node), upgraded, 10)
 
 
-def test_a_node_can_go_back_to_the_old_release(cluster):
+def test_the_nodes_can_go_back_to_the_old_release(cluster):
     lab = cluster.lab
     with cluster.workload.assert_nothing_is_cut_or_leaked():
-        replace_agent(lab, lab.n2, OLD_RELEASE)
-        assert_first_packets_are_right(lab, "rolled-back")
+        for node in lab.nodes:
+            # After a crash, an agent that is started and stopped leaves plain tables, also with no API server.
+            node.agent.stop(signal.SIGKILL)
+            node.agent.flags = ("--kubeconfig", lab.api.kubeconfig("agent", UNUSED_PORT))
+            node.agent.launch()
+            eventually(lambda node=node: node.agent.get("/readyz")[0], 503)
+            replace_agent(lab, node, OLD_RELEASE)
+            assert_first_packets_are_right(lab, f"back-{node.name}")
     cluster.workload.assert_serves_and_enforces()

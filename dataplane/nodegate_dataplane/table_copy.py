@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+from collections.abc import Mapping
 
 from . import elements, netlink, script, tables
 from .libnft import Nft, Rejected
@@ -72,6 +73,15 @@ class Copy:
             with contextlib.suppress(OSError):
                 self.remove()
             raise
+
+    def load(self, listings: Mapping[str, str]) -> None:
+        """Replace the tables with plain ones that hold what `nft list table` has printed for each family."""
+        self.remove()
+        lines = []
+        for family, listing in listings.items():
+            _heading, *body = listing.splitlines()
+            lines += [f"table {family} {self.name} {{", *(line for line in body if not line.startswith("\tflags "))]
+        self._nft.run("\n".join(lines))
 
     def forget(self, name: Name, keys: list[bytes]) -> None:
         """Delete elements that packets have added."""

@@ -54,6 +54,17 @@ class Writer:
         self.guard, self._trusted = Guard.NONE, False
         return True
 
+    def make_inherited_tables_plain(self) -> None:
+        """Do what `give_up_ownership` does, before anything has been planned: copy the kernel's own listing."""
+        found = self._main.look()
+        if not any(flags & tables.NFT_TABLE_F_PERSIST for flags in found.values()):
+            return
+        listings = {family: self.nft.run(f"list table {family} {tables.MAIN}") for family in found}
+        if not self._twin.is_complete():
+            self._twin.load(listings)
+        self._main.load(listings)
+        self._twin.remove()
+
     def commit(self) -> Commit | None:
         """Bring the kernel in line. If this raises, the kernel keeps its old rules whole."""
         trusted, self._trusted = self._trusted, False

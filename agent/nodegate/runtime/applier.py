@@ -91,7 +91,9 @@ class Applier:
 
     def stop(self) -> None:
         """Leave tables that need no owner."""
-        if self.enforcing.is_set() and self.writer.give_up_ownership():
+        if not self.enforcing.is_set():
+            self.writer.make_inherited_tables_plain()
+        elif self.writer.give_up_ownership():
             self.flush("the agent's end")
 
     def _notified(self) -> None:
