@@ -10,6 +10,8 @@ import time
 import pytest
 from scapy.layers.inet import UDP
 
+from nodegate.doctor.facts import Facts
+from nodegate.doctor.guard_checks import saved_rulesets
 from nodegate.sandbox.agents import AgentProcess
 from nodegate.sandbox.network import Network
 from nodegate.sandbox.pods import Sandbox, installed
@@ -213,3 +215,18 @@ def test_a_twin_is_chosen_only_for_a_host_whose_nft_can_list_it(tmp_path):
     assert host_nft_obstacle(tmp_path) == ""  # It has no nft.
     assert "older than 1.1" in host_nft_obstacle(NFT_1_0.nft.parents[2])
     assert host_nft_obstacle(NFT_1_1.nft.parents[2]) == ""
+
+
+@pytest.mark.parametrize("way", ["include", "relative include", "absolute link", "other name"])
+def test_doctor_finds_a_saved_ruleset_that_is_loaded_from_elsewhere(tmp_path, way):
+    (tmp_path / "etc/firewall").mkdir(parents=True)
+    saved = "nftables-rules.conf" if way == "other name" else "firewall/saved.nft"
+    (tmp_path / "etc" / saved).write_text("table inet nodegate {\n}\n")
+    loaded = tmp_path / "etc/nftables.conf"
+    if way == "absolute link":
+        loaded.symlink_to(f"/etc/{saved}")
+    elif way != "other name":
+        pattern = "/etc/firewall/*.nft" if way == "include" else "firewall/saved.nft"
+        loaded.write_text(f'include "/etc/nftables.conf"\ninclude "{pattern}"\n')
+    finding = saved_rulesets(Facts(host_root=str(tmp_path)))
+    assert finding.state == "fault" and f"/etc/{saved}" in finding.message
