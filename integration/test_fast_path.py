@@ -164,11 +164,17 @@ def test_a_pod_is_attached_before_its_add_returns(lab):
 
 @pytest.mark.parametrize(
     ("hook", "priority", "marking"),
-    [("prerouting", -150, "meta mark set 7"), ("forward", 0, "ct mark set 7"), ("postrouting", 300, "meta mark set 7")],
+    [
+        ("prerouting", -150, "meta mark set 7"),
+        ("forward", 0, "ct mark set 7"),
+        ("postrouting", 300, "meta mark set 7"),
+        ("prerouting", -150, "meta mark set 8"),
+    ],
 )
 def test_a_flow_that_another_program_marks_stays_off_the_fast_path(lab, hook, priority, marking):
     client, server = lab.pod("client"), lab.pod("server", serves=(8080, 9000))
     rules = "counter seen {}\n" + chain(hook, priority, f"udp dport 9000 {marking}")
+    rules += chain("forward", -150, "meta mark 8 meta mark set 0")  # This mark serves the routing decision alone.
     rules += chain("forward", 1, "udp dport 9000 counter name seen", "udp sport 9000 counter name seen")
     with (
         foreign_table(lab.n1, rules) as counted,

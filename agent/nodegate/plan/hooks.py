@@ -65,6 +65,8 @@ def _fast_path() -> Iterator[Chain]:
         f"{unmarked} ct status ! {helpers.HAS_HELPER} meta priority none meta priority set {offered}",
     )
     yield Chain("offer_fast_path", offering)
+    # A mark that has served the routing decision may be cleared before the offer.
+    yield Chain("note_routing_marks", offering[:1], Hook("filter", "prerouting", _LAST_PRIORITY))
     withdrawing = (
         f"meta priority != {offered} accept",
         f"meta mark != 0x00000000 ct label set {MARKED_BY_OTHERS} meta priority set none",
