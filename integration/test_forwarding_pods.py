@@ -1,9 +1,13 @@
 """A VPN pod routes for the machines behind it. test_routed_pods.py runs these again with no bridge."""
 
+import json
+import subprocess
+
 import pytest
 from scapy.layers.inet import UDP
 
 from nodegate.sandbox.netns import Netns
+from nodegate.sandbox.pods import installed
 from tests import objects
 from tests.objects import block, pods
 
@@ -74,6 +78,9 @@ def test_addresses_of_pods_nodes_and_services_are_taken_out_of_the_range(lab, st
     (vpn, _), web, other = start_vpn("0.0.0.0/0"), lab.pod("web"), lab.pod("other")
     service = lab.service("later", 80, type="ClusterIP", externalIPs=["203.0.113.5"])
     forged = [other.addresses[4], "10.42.2.77", lab.n2.addresses[4], service["spec"]["clusterIP"], "203.0.113.5"]
+    lab.n1.ip("address replace 169.254.20.10/32 dev lo")  # The Node's object does not list this one.
+    forged.append("169.254.20.10")
+    lab.settle()
     for source in (*forged, "203.0.113.6"):
         packets.send(vpn, packets.ip(source, web.addresses[4]) / UDP(sport=5, dport=8080) / b"routed")
     eventually(lambda: [client for _, client, data in lab.servers.heard if data == b"routed"], ["203.0.113.6"])
@@ -99,3 +106,50 @@ def test_a_refused_annotation_gets_an_event_and_lets_nothing_pass(lab, start_vpn
     lab.api.patch(vpn.object, {"metadata": {"annotations": {FORWARDS: f'{ROUTED[4]},"; flush ruleset'}}})
     eventually(lambda: any("is not a CIDR" in text for text in messages(lab, vpn, "ForwardingRefused")))
     assert blocked(laptop, web.addresses[4])
+
+
+def test_a_range_within_the_pod_cidrs_gets_an_event(lab):
+    allow_forwarding(lab)
+    pod = lab.pod("pod", annotations={FORWARDS: "10.42.1.128/25"})
+    (message,) = eventually(lambda: messages(lab, pod, "ForwardingRefused"))
+    assert "10.42.1.128/25" in message
+
+
+def test_a_pod_may_answer_neighbour_discovery_for_its_ranges_alone(lab):
+    if lab.main != "bridge":
+        pytest.skip("a routed pod has no neighbours")
+    allow_forwarding(lab)
+    pod, web = lab.pod("pod", annotations={FORWARDS: "172.31.0.4/31,fd31::4/127"}), lab.pod("web")
+    for address in ("172.31.0.5", "fd31::5", "172.31.0.6", "fd31::6"):
+        pod.ip(f"address add {address} dev eth0")
+        lab.n1.ip(f"route replace {address} dev cni0")
+    assert reaches(web, "172.31.0.5") and reaches(web, "fd31::5")
+    for undeclared in ("172.31.0.6", "fd31::6"):
+        assert blocked(web, undeclared)
+        assert "lladdr" not in lab.n1.run("ip", "neighbour", "show", undeclared)
+
+
+def test_an_undeclared_address_gets_an_event_although_only_its_arp_is_dropped(lab):
+    if lab.main != "bridge":
+        pytest.skip("a routed pod has no neighbours")
+    pod, web = lab.pod("pod"), lab.pod("web")
+    pod.ip("address add 172.31.0.5/32 dev eth0")
+    assert blocked(pod, web.addresses[4], source="172.31.0.5")
+    (message,) = eventually(lambda: messages(lab, pod, "ForgedSource"))
+    assert "172.31.0.5" in message
+
+
+def test_drops_and_explain_name_the_routing_pods_policy(lab, start_vpn):
+    allow_forwarding(lab)
+    (_, laptop), web = start_vpn(ROUTED[4]), lab.pod("web")
+    lab.policy("vpn", {"app": "vpn"}, ingress=[], egress=[])
+    command = (installed("nodegate"), "drops", "--run-dir", lab.n1.run_dir, "-o", "json")
+    with lab.n1.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as drops:
+        try:
+            drops.stderr.readline()
+            assert blocked(laptop, web.addresses[4])
+            assert json.loads(drops.stdout.readline())["policies"] == [lab.key("vpn")]
+        finally:
+            drops.kill()
+    explained = lab.command("explain", LAPTOP[4], web.key, 8080, "--kubeconfig", lab.api.admin).stdout
+    assert f"Egress from {lab.key('vpn')}, if that pod routes it: denied" in explained

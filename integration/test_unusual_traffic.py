@@ -234,3 +234,22 @@ def test_a_vm_behind_a_pod_uses_its_own_mac_and_nobody_elses(lab):
     restarted = start_vm(lab, lab.pod("successor"), vm_mac)
     assert reaches(restarted, witness.addresses[4])
     lab.servers.stop(restarted)
+
+
+def test_a_reused_address_gets_no_answer_to_its_last_owners_untracked_request(lab):
+    lab.policy("client", {"app": "client"}, ingress=[])
+    server, first = lab.pod("server"), lab.pod("first", labels={"app": "client"}, serves=())
+
+    def send(sender, receiver, payload):
+        for version in (4, 6):
+            addresses = sender.addresses[version], receiver.addresses[version]
+            packets.send(sender, packets.ip(*addresses) / UDP(sport=8080, dport=8080) / payload)
+
+    with foreign_table(lab.n1, chain("prerouting", -300, "meta l4proto udp notrack")):
+        send(first, server, b"request")
+        eventually(lambda: heard(lab, "server", b"request"))
+        lab.remove(first)
+        second = lab.pod("second", labels={"app": "client"}, addresses=first.addresses.values())
+        send(server, second, b"unasked")
+        assert reaches(lab.n1, second.addresses[4], protocol="udp")  # So it has read all that came before.
+        assert [data for name, _, data in lab.servers.heard if name == "second" and b"unasked" in data] == []

@@ -11,7 +11,8 @@ from . import netlink
 _PACKET, _CONFIGURE = 0x400, 0x401
 _PAYLOAD, _PREFIX = 9, 10
 _NFULA_IFINDEX_INDEV, _NFULA_IFINDEX_PHYSINDEV = 4, 6
-_PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmpv6", 132: "sctp"}
+_PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 58: "icmpv6", 132: "sctp"}
+_ARP_FOR_IPV4 = bytes.fromhex("0001 0800 06 04")  # Ethernet, IPv4, and the lengths of their addresses.
 _IPV6_OPTIONS, _IPV6_FRAGMENT = (0, 43, 60), 44
 
 
@@ -57,6 +58,9 @@ def _packet(prefix: str, packet: bytes, link: int) -> Logged:
         while protocol in (*_IPV6_OPTIONS, _IPV6_FRAGMENT):
             length = 8 if protocol == _IPV6_FRAGMENT else (packet[offset + 1] + 1) * 8
             protocol, offset = packet[offset], offset + length
+    elif packet.startswith(_ARP_FOR_IPV4):
+        sender, target = (socket.inet_ntop(socket.AF_INET, address) for address in (packet[14:18], packet[24:28]))
+        return Logged(prefix, "arp", sender, target, 0, 0, link)
     else:
         raise ValueError("not an IP packet")
     ports = packet[offset : offset + 4] if protocol in (6, 17, 132) else b""

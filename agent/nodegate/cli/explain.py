@@ -56,6 +56,9 @@ def explain(
         display.paragraph(f"{verdict}: {source} -> {target} {wanted}", "", "  ")
         _show(f"Egress from {source}", found["egress"])
         _show(f"Ingress to {target}", found["ingress"])
+        for routed in found["ifRoutedBy"]:
+            way = "Egress from" if routed["direction"] == "egress" else "Ingress to"
+            _show(f"{way} {routed['pod']}, if that pod routes it", routed)
     raise SystemExit(0 if found["allowed"] else 1)
 
 

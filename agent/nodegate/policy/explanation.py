@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+from collections.abc import Iterator
 from typing import Any
 
 from nodegate.model import nets
@@ -10,7 +11,8 @@ from nodegate.model.directory import Directory
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Port, PortRange, Rule
 
-from .evaluator import End, Match, Side, evaluate
+from .evaluator import End, Match, Side, evaluate, side
+from .forwarding import declared_ranges
 from .matrix import end_of, workload_name
 
 
@@ -68,6 +70,27 @@ def _side(side: Side) -> dict[str, Any]:
     }
 
 
+def _if_routed(cluster: Cluster, client: End, server: End, port: Port, *, audit: bool) -> Iterator[dict[str, Any]]:
+    """What each pod that may route for an outside end would add. Whether it does depends on the nodes' routes."""
+    for pod in cluster.pods.values():
+        namespace = cluster.namespaces.get(pod.namespace) if pod.forwards else None
+        if pod.finished or not (namespace and namespace.allows_forwarding):
+            continue
+        try:
+            ranges = declared_ranges(pod)
+        except ValueError:
+            continue
+        for direction, end in (("egress", client), ("ingress", server)):
+            if end.address and not (end.pod or end.node) and nets.within(end.address, ranges):
+                routed = end._replace(pod=pod)
+                ends = (routed, server) if direction == "egress" else (client, routed)
+                yield {
+                    "pod": pod.key,
+                    "direction": direction,
+                    **_side(side(cluster, direction, *ends, port, audit=audit)),
+                }
+
+
 def explanation(cluster: Cluster, source: str, target: str, port: Port, *, audit: bool) -> dict[str, Any]:
     version = next((nets.version(each) for each in (source, target) if "/" not in each), 0)
     client, server = (_named(cluster, e, version) if "/" in e else _at_address(cluster, e) for e in (source, target))
@@ -83,4 +106,5 @@ def explanation(cluster: Cluster, source: str, target: str, port: Port, *, audit
         "audit": not verdict.allowed and all(each.allowed or each.audit for each in verdict),
         "egress": _side(verdict.egress),
         "ingress": _side(verdict.ingress),
+        "ifRoutedBy": list(_if_routed(cluster, client, server, port, audit=audit)),
     }

@@ -26,6 +26,8 @@ RESERVED = {
     for family in FAMILIES
     for version in nets.VERSIONS
 }
+# The IPv6 ranges again, as the raw bytes of a neighbour advertisement's target.
+ADVERTISED_BY = Set("forwarded_targets6", ("ifname", "raw128"), options=_RANGES, family="bridge")
 # The inet hooks see a pod's bridge in place of its interface. The link is part of the key, because the same
 # addresses may also come from elsewhere, and are then none of the pod's business.
 BEHIND_LINK = {v: Set(f"behind_link{v}", ("ifname", ADDRESS[v]), options=_RANGES) for v in nets.VERSIONS}
@@ -55,7 +57,7 @@ def _family(attachment: Attachment) -> str:
     return "bridge" if attachment.bridge else "inet"
 
 
-def _declared(pod: Pod) -> tuple[nets.Range, ...]:
+def declared_ranges(pod: Pod) -> tuple[nets.Range, ...]:
     texts = pod.forwards.replace(",", " ").split()
     if len(texts) > MAX_RANGES:
         raise ValueError(f"it lists more than {MAX_RANGES} ranges")
@@ -80,6 +82,23 @@ class Forwarders:
         self._covered: tuple[nets.Range, ...] = ()
         self._families: set[str] = set()
         self._reserving: set[tuple[str, str]] = set()
+        self._host_addresses: frozenset[str] = frozenset()
+
+    def pod_routing(self, address: str) -> Pod | None:
+        """The local pod whose ranges hold an address that is no pod's own."""
+        for uid, ranges in self.ranges.items():
+            attachment = self._directory.attachments.get(uid)
+            if attachment and address not in self._directory.holders and nets.within(address, ranges):
+                return self._directory.current(attachment.pod) or attachment.pod
+        return None
+
+    def set_host_addresses(self, addresses: frozenset[str]) -> bool:
+        """The host has more addresses than its Node lists. Return whether the rules may have changed."""
+        if addresses == self._host_addresses:
+            return False
+        self._host_addresses = addresses
+        self._reserve("Host", "", addresses)
+        return bool(self._covered)
 
     def address_changed(self, address: str) -> None:
         holder = self._directory.local.get(address)
@@ -129,7 +148,7 @@ class Forwarders:
             pod = holder.pod
             namespace = self._cluster.namespaces.get(pod.namespace)
             try:
-                declared = _declared(pod)
+                declared = declared_ranges(pod)
             except ValueError as error:
                 self.refusals[pod.uid] = Refusal(pod, f"{names.FORWARDS} is ignored: {error}")
                 continue
@@ -142,6 +161,9 @@ class Forwarders:
                 if list(free) != wanted:
                     why = "an older pod on this node routes for some of its ranges, and keeps those"
                     self.refusals[pod.uid] = Refusal(pod, f"{names.FORWARDS} applies only in part: {why}")
+                elif ignored := [span for span in declared if not nets.subtract(span, pod_ranges)]:
+                    why = f"{ignored[0]} lies within the pod CIDRs, for which no pod may route"
+                    self.refusals[pod.uid] = Refusal(pod, f"{names.FORWARDS} does not apply in full: {why}")
                 if free:
                     self.ranges[pod.uid] = free
                     taken += free
@@ -151,6 +173,9 @@ class Forwarders:
             yield from (*BEHIND_LINK.values(), *POD_CHAINS.values())
         for attachment in granted:
             for span in self.ranges[attachment.pod.uid]:
+                if span.version == 6 and attachment.bridge:
+                    targets = f"{span.first:#x}-{span.last:#x}" if span.first != span.last else f"{span.first:#x}"
+                    yield Element(ADVERTISED_BY.id, f'"{attachment.port}" . {targets}')
                 yield Element(ROUTED_BY[_family(attachment), span.version].id, f'"{attachment.port}" . {span}')
                 yield Element(BEHIND_LINK[span.version].id, f'"{attachment.bridge or attachment.port}" . {span}')
 
@@ -158,6 +183,7 @@ class Forwarders:
         for kind, key in list(self._reserving):
             self._reserve(kind, key, ())
         if self._covered:
+            self._reserve("Host", "", self._host_addresses)
             for address in self._directory.holders:
                 self._reserve("Pod", address, [address])
             for name, node in self._cluster.nodes.items():

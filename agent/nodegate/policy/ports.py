@@ -116,6 +116,7 @@ def _routed() -> tuple[Part, ...]:
 @cache
 def _bridged() -> tuple[Part, ...]:
     usual = {v: f"iifname . ether saddr . {IP[v]} saddr @{target.name}" for v, target in _SOURCES.items()}
+    routed, reserved = forwarding.ROUTED_BY["bridge", 4], forwarding.RESERVED["bridge", 4]
     from_pods = (
         f"{usual[4]} ether type ip accept",  # The type rules out a VLAN tag. At the front, nft would not list it.
         # br_netfilter does not look inside a tagged frame, and the receiver would take VLAN 0 as untagged.
@@ -127,12 +128,16 @@ def _bridged() -> tuple[Part, ...]:
         *_own_addresses("bridge", "iifname", "saddr"),
         "iifname . arp saddr ip @addresses4 accept",
         "arp saddr ip 0.0.0.0 accept",
+        f"iifname . arp saddr ip @{routed.name} arp saddr ip != @{reserved.name} accept",
         *_forwarded("bridge", "iifname", "saddr"),
         *_other_sources("bridge"),
         "ether type { ip, arp, ip6 } goto deny_forged",
     )
     # Beside the ICMP type, nft 1.1 would list the target as an address, and could then not load its own listing.
-    neighbour_advert = (f"@th,64,16 != 0xfe80 iifname . {_TARGET} != @{_TARGETS.name} goto deny_forged",)
+    neighbour_advert = (
+        f"iifname . {_TARGET} @{forwarding.ADVERTISED_BY.name} return",
+        f"@th,64,16 != 0xfe80 iifname . {_TARGET} != @{_TARGETS.name} goto deny_forged",
+    )
     learn = f"update @{OTHER_MACS.name} {{ ether saddr }}"
     from_other_ports = (*(f"{IP[v]} saddr @{target.name} goto deny_forged" for v, target in _BOUND.items()), learn)
     other_mac = (
@@ -157,7 +162,7 @@ def _bridged() -> tuple[Part, ...]:
         *_SOURCES.values(),
         *_BOUND.values(),
         *_ON_LINK_CHAINS.values(),
-        *(_OWN_MACS, _POD_MACS, OTHER_MACS, OTHER_MACS_BY_PORT, _TARGETS),
+        *(_OWN_MACS, _POD_MACS, OTHER_MACS, OTHER_MACS_BY_PORT, _TARGETS, forwarding.ADVERTISED_BY),
         *denial.parts(("forged", "not_addressed"), family="bridge"),
         Chain("from_other_ports", from_other_ports, family="bridge"),
         Chain("neighbour_advert", neighbour_advert, family="bridge"),

@@ -6,6 +6,7 @@ Otherwise it is a request.
 
 from collections.abc import Iterator, Mapping
 
+from nodegate.model import nets
 from nodegate.model.kernel_names import ADDRESS, IP
 from nodegate.model.nets import VERSIONS
 from nodegate_dataplane.ruleset import Chain, Part, Set
@@ -27,6 +28,12 @@ def _key(version: int) -> str:
 
 def _mirrored_key(version: int) -> str:
     return f"{IP[version]} daddr . {IP[version]} saddr . th dport . th sport"
+
+
+def addresses_in(key: bytes, version: int) -> tuple[str, str]:
+    """The client and the server in a key of `REQUESTS_SEEN`, as the kernel holds it."""
+    size = 4 if version == 4 else 16
+    return nets.text(int.from_bytes(key[:size]), version), nets.text(int.from_bytes(key[size : 2 * size]), version)
 
 
 def replies(verdict: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from nodegate.kube.events import timestamp
 from nodegate.lb.frontends import Place
 from nodegate.model import nets
 from nodegate.model.errors import Problem
-from nodegate.model.objects import Port
+from nodegate.model.objects import Pod, Port
 from nodegate.plan.node import NodePlan
 from nodegate.policy.denial import LOG_GROUP
 from nodegate_dataplane import nflog
@@ -71,8 +71,8 @@ class Drops:
             client, server, port = server, client, packet.source_port
         audit, cause = cause.startswith("audit_"), cause.removeprefix("audit_")
         holders = [self._plan.directory.holders.get(each) for each in (client, server)]
-        own = holders[cause == "ingress"] if cause in ("ingress", "egress") else None
-        policies = [each.key for each in self._plan.cluster.isolating(own.pod, cause)] if own else []
+        isolated = self._pod_at(server if cause == "ingress" else client) if cause in ("ingress", "egress") else None
+        policies = [policy.key for policy in self._plan.cluster.isolating(isolated, cause)] if isolated else []
         if cause == "source_range":
             detail = f"outside the source ranges of {self._service(server, Port(packet.protocol, port))}"
         else:
@@ -89,6 +89,12 @@ class Drops:
             "detail": detail,
             "audit": audit,
         }
+
+    def _pod_at(self, address: str) -> Pod | None:
+        """The pod whose policies apply at an address: its owner, or the one that routes for it."""
+        if holder := self._plan.directory.holders.get(address):
+            return holder.pod
+        return self._plan.policy.forwarders.pod_routing(address) if self._plan.policy else None
 
     def _service(self, address: str, port: Port) -> str:
         at = self._plan.balancer.programmed.at if self._plan.balancer else {}

@@ -94,6 +94,9 @@ class HostFollower:
         self._unfiltered = problem
 
     def _follow_addresses(self) -> None:
+        every_address = frozenset(found.address for found in self.host.addresses.values())
+        if self._plan.policy and self._plan.policy.forwarders.set_host_addresses(every_address):
+            self._applier.schedule("the node's addresses")
         if balancer := self._plan.balancer:
             ipvs, before = self.host.named(_IPVS_LINK), balancer.answering
             own = (

@@ -17,7 +17,7 @@ from nodegate.model import nets
 from nodegate.model.directory import Holder
 from nodegate.model.kernel_names import BALANCED
 from nodegate.model.objects import Port
-from nodegate.policy import ports
+from nodegate.policy import ports, untracked
 from nodegate.waiting import Backoff
 from nodegate_dataplane import conntrack, elements, netlink
 from nodegate_dataplane.conntrack import Flow
@@ -70,6 +70,7 @@ class Sweeper:
         balancer, ranges = self._plan.balancer, self._plan.directory.own_ranges()
         if self._vacated:
             self._forget_macs_of_lost_ports()
+            self._forget_untracked_requests(self._vacated.__contains__)
         while self._vacated:
             address = self._vacated.pop()
             self._track(address, partial(conntrack.of_address, address))
@@ -95,6 +96,9 @@ class Sweeper:
         old_marks, self._old_marks = self._old_marks, None
         self._sweep_unknown_pods()
         self._forget_macs_of_lost_ports()
+        directory = self._plan.directory
+        ranges = directory.own_ranges()
+        self._forget_untracked_requests(lambda address: address not in directory.local and nets.within(address, ranges))
         if balancer := self._plan.balancer:
 
             def was_balanced(flow: Flow) -> bool:
@@ -121,6 +125,14 @@ class Sweeper:
         if lost := [key for key in keys if key[:_IFNAMSIZ].rstrip(b"\0").decode() not in present]:
             writer.forget(ports.OTHER_MACS.id, [key[_IFNAMSIZ : _IFNAMSIZ + 6] for key in lost])
             writer.forget(ports.OTHER_MACS_BY_PORT.id, lost)
+
+    def _forget_untracked_requests(self, is_vacated: Callable[[str], bool]) -> None:
+        """These entries do for untracked packets what conntrack's do for the others."""
+        writer = self._applier.writer
+        for version, requests in untracked.REQUESTS_SEEN.items():
+            keys = [element.key for element in elements.read(writer.reader, requests.id)]
+            if stale := [key for key in keys if any(map(is_vacated, untracked.addresses_in(key, version)))]:
+                writer.forget(requests.id, stale)
 
     def _track(self, address: str, finding: Callable[[], Iterable[Flow]]) -> None:
         async def sweep() -> None:
