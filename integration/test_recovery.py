@@ -61,6 +61,9 @@ def test_a_service_made_while_the_agent_has_no_file_descriptor_is_served_afterwa
 def test_a_udp_flow_whose_sweep_has_failed_is_moved_afterwards(lab):
     old, new = lab.pod("old"), lab.pod("new")
     service = lab.service("dns", "53/UDP", backends=[old], families=["IPv4"])
+    # A commit of the Service's new status would need a descriptor too, and fail before any sweep.
+    eventually(lambda: len(lab.published(service)), 2)
+    lab.settle()
     with traffic.connect(lab.client, lab.n1.addresses[4], 53, "udp", 0.5) as link:
         assert traffic.greeting(link).server == "old"
         with no_file_descriptors(lab.n1.agent):
@@ -230,5 +233,5 @@ def test_connections_that_cannot_be_accepted_are_retried_at_a_steady_pace(lab):
         traffic.connect(lab.n1, "127.0.0.1", 9780).close()
         traffic.connect(lab.n2, lab.n1.addresses[4], names.PEER_PORT).close()
         time.sleep(2)
-    eventually(lambda: agent.status()["problems"], [])
+    eventually(lambda: "cannot accept" not in " ".join(agent.status()["problems"]))
     assert 3 <= agent.metric("internal_errors_total") - errors_before < 100

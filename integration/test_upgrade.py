@@ -180,6 +180,7 @@ def test_an_old_udp_flow_ends_when_its_service_is_deleted(cluster):
     assert broken(cluster.ending_flows) == []
     for service in cluster.ending_services:
         cluster.lab.api.delete(service)
+        cluster.workload.services.remove(service)
     cluster.lab.settle()
     for flow in cluster.ending_flows:
         eventually(lambda flow=flow: not flow.udp_answer(0.5))
@@ -201,6 +202,7 @@ def test_the_tables_are_those_of_a_fresh_start(cluster):
 
 def test_the_nodes_can_go_back_to_the_old_release(cluster):
     lab = cluster.lab
+    lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**CALLER)]}])  # An earlier test has narrowed it.
     with cluster.workload.assert_nothing_is_cut_or_leaked():
         for node in lab.nodes:
             # After a crash, an agent that is started and stopped leaves plain tables, also with no API server.

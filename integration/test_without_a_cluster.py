@@ -150,7 +150,7 @@ def test_klipper_containers_share_a_namespace(node):
 
 def test_a_refused_rule_fails_closed_and_alone_or_leaves_the_old_rules_whole(node):
     settings, ruleset = Settings("n1", policy=False, load_balancer=False), Ruleset()
-    ruleset.put("hooks", hooks.parts(settings))
+    ruleset.put("hooks", hooks.parts(settings, hooks.InUse()))
     with node.entered():
         writer = Writer(ruleset)
         writer.commit()

@@ -218,6 +218,8 @@ class Handshake:
         if old and self._directory.was_vacated(address, old):
             self._confirmations.require(address, self._nodes_with_rights_for(old))
             self._record()
+        elif (new := self._directory.local.get(address)) and not new.attachment:
+            self._record()  # This pod leaves no trace if it ends while the agent is down, so no node stays tracked.
         else:
             self._record_soon()
         self._update_hold(address)
