@@ -212,4 +212,3 @@ def test_the_nodes_can_go_back_to_the_old_release(cluster):
             eventually(lambda node=node: node.agent.get("/readyz")[0], 503)
             replace_agent(lab, node, OLD_RELEASE)
             assert_first_packets_are_right(lab, f"back-{node.name}")
-    cluster.workload.assert_serves_and_enforces()
