@@ -9,7 +9,7 @@ from integration.lab.programs import NFT_1_0, OLD_RELEASE, start_without_tables
 from . import inputs, packets, policy, services
 from .measure import show, until_idle
 
-# Both run on the same Python and the same libnftables.
+# Both run on the same libnftables. The old release has the Python of its own image.
 PROGRAMS = {"old": OLD_RELEASE, "new": NFT_1_0.nodegate}
 _PACKET_ROUNDS = 41
 _CHANGE_ROUNDS = 3
