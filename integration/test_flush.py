@@ -16,7 +16,7 @@ from nodegate.sandbox.agents import AgentProcess
 from nodegate.sandbox.network import Network
 from nodegate.sandbox.pods import Sandbox, installed
 from nodegate.sandbox.traffic import Servers, connect, probe
-from nodegate_dataplane.guard import host_nft_obstacle
+from nodegate_dataplane.nft.guard import host_nft_obstacle
 from tests import objects
 
 from .lab import packets

@@ -8,8 +8,8 @@ import pytest
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
 from nodegate.sandbox.netns import Netns
-from nodegate_dataplane.guard import Guard
-from nodegate_dataplane.writer import Writer
+from nodegate_dataplane.nft.guard import Guard
+from nodegate_dataplane.nft.writer import Writer
 from tests.test_incremental import random_event
 
 from .lab.programs import needs_owned_tables

@@ -12,7 +12,7 @@ from nodegate.runtime.applier import Applier
 from nodegate.runtime.sweeper import Sweeper
 from nodegate.sandbox.network import Network
 from nodegate.sandbox.traffic import Servers, connect, greeting
-from nodegate_dataplane import conntrack
+from nodegate_dataplane.netlink import conntrack
 from tests import objects, planning
 
 SERVICE = objects.service("a/dns", "53/UDP", families=["IPv4"])

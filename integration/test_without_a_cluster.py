@@ -17,9 +17,9 @@ from nodegate.sandbox.agents import AgentProcess
 from nodegate.sandbox.network import Network
 from nodegate.sandbox.pods import Sandbox, installed
 from nodegate.sandbox.traffic import Servers
-from nodegate_dataplane.libnft import Rejected
-from nodegate_dataplane.ruleset import Chain, Ruleset
-from nodegate_dataplane.writer import Writer
+from nodegate_dataplane.nft.library import Rejected
+from nodegate_dataplane.nft.ruleset import Chain, Ruleset
+from nodegate_dataplane.nft.writer import Writer
 from tests import objects
 
 from .lab import packets

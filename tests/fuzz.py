@@ -34,7 +34,7 @@ def peer(data):
 
 
 def nflog(data):
-    from nodegate_dataplane import nflog
+    from nodegate_dataplane.netlink import nflog
 
     assert all(0 <= each.destination_port < 65536 for each in nflog.parse(data))
 

@@ -8,7 +8,7 @@ from nodegate.model import kinds
 from nodegate.model.objects import Attachment
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
-from nodegate_dataplane.listing import Listing
+from nodegate_dataplane.nft.listing import Listing
 
 from . import objects, planning, random_policies
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from . import inventory, nft_child
+from nodegate_dataplane.nft import child_process, inventory
+from nodegate_dataplane.nft.tables import MAIN
+
 from .errors import KernelError
-from .tables import MAIN
 
 OUR_COMMENT = "nodegate: pod traffic"
 
@@ -51,7 +52,7 @@ class NftTable:
 
     def rules(self, chain: str) -> list[Rule]:
         if chain not in self._rules:
-            listed = nft_child.run({"list": {"chain": self._table | {"name": chain}}})
+            listed = child_process.run({"list": {"chain": self._table | {"name": chain}}})
             self._rules[chain] = [self._rule(entry["rule"]) for entry in listed if "rule" in entry]
         return self._rules[chain]
 
@@ -73,7 +74,7 @@ class NftTable:
             commands.append({"insert": {"rule": self._table | rule}})
         commands += ({"delete": {"rule": self._table | {"chain": name, "handle": each.handle}}} for name, each in rules)
         commands += ({verb: {"chain": self._table | {"name": each}}} for verb in ("flush", "delete") for each in chains)
-        nft_child.run(*commands)
+        child_process.run(*commands)
 
 
 def _target(statement: dict[str, Any]) -> str:

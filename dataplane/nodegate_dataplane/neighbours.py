@@ -5,7 +5,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
-from .links import Link
+from nodegate_dataplane.netlink.links import Link
 
 _ARP, _REQUEST = 0x0806, 1
 _ARP_PACKET = struct.Struct("!HHBBH6s4s6s4s")

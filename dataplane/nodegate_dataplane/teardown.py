@@ -1,6 +1,9 @@
 """Removes all that nodegate keeps in the kernel. It needs only the standard library, so it runs on any host."""
 
-from . import links, netlink, tables, tc
+from nodegate_dataplane.netlink import links, tc
+from nodegate_dataplane.nft import tables
+
+from . import netlink
 
 
 def remove_everything() -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from nodegate_dataplane import tables
+from nodegate_dataplane.nft import tables
 
 from .apiserver import ROOT
 

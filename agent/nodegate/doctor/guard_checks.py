@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nodegate_dataplane import tables
-from nodegate_dataplane.guard import Guard
+from nodegate_dataplane.nft import tables
+from nodegate_dataplane.nft.guard import Guard
 
 from .facts import Facts
 from .finding import Finding

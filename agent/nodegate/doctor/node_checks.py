@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nodegate.cni import chaining
-from nodegate_dataplane import links
-from nodegate_dataplane.compatibility import LibraryTooOld
 from nodegate_dataplane.errors import KernelError
-from nodegate_dataplane.libnft import Nft
+from nodegate_dataplane.netlink import links
+from nodegate_dataplane.nft.compatibility import LibraryTooOld
+from nodegate_dataplane.nft.library import Nft
 
 from .facts import Facts
 from .finding import Finding, verdict

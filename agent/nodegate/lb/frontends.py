@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodegate.model import nets
 from nodegate.model.objects import Port
-from nodegate_dataplane.ruleset import Element, Ruleset, label
+from nodegate_dataplane.nft.ruleset import Element, Ruleset, label
 
 from . import lanes
 from .backends import Backends

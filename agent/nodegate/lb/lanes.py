@@ -20,7 +20,7 @@ from nodegate.model.kernel_names import (
     constant,
 )
 from nodegate.model.nets import VERSIONS, parse_list
-from nodegate_dataplane.ruleset import Chain, Hook, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Hook, Part, Set
 
 from .backends import MAX_BACKENDS
 

@@ -8,7 +8,7 @@ from nodegate.model.index import Index
 from nodegate.model.kernel_names import SELF
 from nodegate.model.objects import Node, Pod, Port, Service, Slice
 from nodegate.model.settings import Settings
-from nodegate_dataplane.ruleset import Element, Part, Ruleset
+from nodegate_dataplane.nft.ruleset import Element, Part, Ruleset
 
 from . import backends, lanes
 from .arbiter import Arbiter, Claim, Slot

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from nodegate_dataplane.ruleset import Set
+from nodegate_dataplane.nft.ruleset import Set
 
 from .nets import VERSIONS
 

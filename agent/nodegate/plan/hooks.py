@@ -11,7 +11,7 @@ from nodegate.model.kernel_names import AUDITED, CAUSES, MARKED_BY_OTHERS, POD_R
 from nodegate.model.settings import Settings
 from nodegate.policy import denial, helpers, judge, untracked
 from nodegate_bpf import FAST_PRIORITY
-from nodegate_dataplane.ruleset import Chain, Hook, Part
+from nodegate_dataplane.nft.ruleset import Chain, Hook, Part
 
 # Input runs after IPVS, which takes its packets at 99 and sends them on through output.
 _PRIORITIES = {"forward": -20, "input": 120, "output": -20}

@@ -12,7 +12,7 @@ from nodegate.model.objects import Object
 from nodegate.model.settings import Settings
 from nodegate.policy.dependents import Dependents
 from nodegate.policy.planner import PolicyPlanner
-from nodegate_dataplane.ruleset import Element, Ruleset
+from nodegate_dataplane.nft.ruleset import Element, Ruleset
 
 from . import hooks
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 
 from nodegate.model.kernel_names import ADDRESS, CLIENT, SERVER, constant
 from nodegate.model.nets import VERSIONS
-from nodegate_dataplane.ruleset import Chain, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Part, Set
 
 from .views import DIRECTIONS
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodegate.model import nets
 from nodegate.model.kernel_names import ADDRESS, digest
 from nodegate.model.objects import PROTOCOLS, Peer, Policy, PortRange, Rule, Selector
-from nodegate_dataplane.ruleset import Chain, Element, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Set
 
 from .groups import Group
 from .views import ON_LINK, View

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from nodegate.model.kernel_names import AUDITED, CAUSES, constant
-from nodegate_dataplane.ruleset import Chain, Element, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Set
 
 LOG_GROUP = 9780
 _LIMIT = "limit rate 50/second burst 100 packets"

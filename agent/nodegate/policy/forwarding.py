@@ -7,7 +7,7 @@ from nodegate.model import names, nets
 from nodegate.model.directory import Directory
 from nodegate.model.kernel_names import ADDRESS, PODS
 from nodegate.model.objects import Attachment, Node, Pod, Service
-from nodegate_dataplane.ruleset import Element, Part, Ruleset, Set
+from nodegate_dataplane.nft.ruleset import Element, Part, Ruleset, Set
 
 from .views import DIRECTIONS, UNICAST, View
 

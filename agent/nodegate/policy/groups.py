@@ -8,7 +8,7 @@ from nodegate.model import nets
 from nodegate.model.directory import Directory, Holder
 from nodegate.model.kernel_names import ADDRESS, digest
 from nodegate.model.objects import Namespace, Peer
-from nodegate_dataplane.ruleset import Element, Ruleset, Set, label
+from nodegate_dataplane.nft.ruleset import Element, Ruleset, Set, label
 
 
 class Group(NamedTuple):

@@ -9,7 +9,7 @@ from nodegate.model import nets
 from nodegate.model.directory import Directory
 from nodegate.model.kernel_names import ADDRESS, IP, constant
 from nodegate.model.objects import Port
-from nodegate_dataplane.ruleset import Element, Part, Set
+from nodegate_dataplane.nft.ruleset import Element, Part, Set
 
 from .evaluator import End, evaluate
 

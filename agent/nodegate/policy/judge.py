@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from nodegate.model import nets
 from nodegate.model.kernel_names import ADDRESS, CLIENT, IP, POD_RANGES, PODS, SELF, SERVER, address_sets
 from nodegate.model.nets import VERSIONS
-from nodegate_dataplane.ruleset import Chain, Element, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Set
 
 from . import forwarding, helpers, untracked
 from .views import DIRECTIONS, REPLIES, UNICAST, View

@@ -9,7 +9,7 @@ from nodegate.model import nets
 from nodegate.model.directory import Directory, Holder
 from nodegate.model.objects import Namespace, Policy, Selector
 from nodegate.model.settings import Settings
-from nodegate_dataplane.ruleset import Chain, Element, Part, Ruleset
+from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Ruleset
 
 from . import cache, chains, forwarding, judge, ports
 from .chains import PolicyChain, Use, pod_chain

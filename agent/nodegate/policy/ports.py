@@ -10,7 +10,7 @@ from functools import cache
 from nodegate.model import nets
 from nodegate.model.kernel_names import ADDRESS, IP
 from nodegate.model.objects import Attachment
-from nodegate_dataplane.ruleset import Chain, Element, Hook, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Element, Hook, Part, Set
 
 from . import denial, forwarding
 from .views import DIRECTIONS

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from nodegate.model import nets
 from nodegate.model.kernel_names import ADDRESS, IP
 from nodegate.model.nets import VERSIONS
-from nodegate_dataplane.ruleset import Chain, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Part, Set
 
 REQUESTS_SEEN = {
     version: Set(

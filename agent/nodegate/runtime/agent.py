@@ -23,7 +23,7 @@ from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
-from nodegate_dataplane import guard
+from nodegate_dataplane.nft import guard
 
 from . import probes
 from .announcer import Announcer

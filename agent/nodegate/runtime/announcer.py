@@ -9,8 +9,8 @@ from nodegate.lb import failover
 from nodegate.lb.failover import Step, Watcher
 from nodegate.lb.planner import Balancer
 from nodegate.waiting import woken
-from nodegate_dataplane import links
 from nodegate_dataplane.neighbours import Segment
+from nodegate_dataplane.netlink import links
 
 from .applier import Applier
 from .host import HostFollower

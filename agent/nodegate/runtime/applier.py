@@ -16,9 +16,9 @@ from nodegate.model import kinds
 from nodegate.model.objects import Object
 from nodegate.plan.node import NodePlan
 from nodegate.waiting import RETRY_SECONDS, Soon
-from nodegate_dataplane.guard import Guard
-from nodegate_dataplane.notifications import TableWatch
-from nodegate_dataplane.writer import Commit, Writer
+from nodegate_dataplane.nft.guard import Guard
+from nodegate_dataplane.nft.notifications import TableWatch
+from nodegate_dataplane.nft.writer import Commit, Writer
 
 from . import metrics
 

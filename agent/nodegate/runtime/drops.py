@@ -12,7 +12,7 @@ from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod, Port
 from nodegate.plan.node import NodePlan
 from nodegate.policy.denial import LOG_GROUP
-from nodegate_dataplane import nflog
+from nodegate_dataplane.netlink import nflog
 
 Drop = dict[str, Any]
 _MEANINGS = {

@@ -6,10 +6,10 @@ import logging
 from nodegate.model.directory import Holder
 from nodegate.waiting import Soon
 from nodegate_bpf import loader
-from nodegate_dataplane import tc
 from nodegate_dataplane.errors import KernelError
-from nodegate_dataplane.links import Link
-from nodegate_dataplane.writer import Commit
+from nodegate_dataplane.netlink import tc
+from nodegate_dataplane.netlink.links import Link
+from nodegate_dataplane.nft.writer import Commit
 
 from .applier import Applier
 from .host import HostFollower

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nodegate.model import names, nets
 from nodegate.model.objects import Pod
-from nodegate_dataplane.nflog import Logged
+from nodegate_dataplane.netlink.nflog import Logged
 
 from .applier import Applier
 from .drops import Drops

@@ -2,7 +2,8 @@
 
 from nodegate.model.objects import Port
 from nodegate.policy import helpers
-from nodegate_dataplane import conntrack, elements
+from nodegate_dataplane.netlink import conntrack
+from nodegate_dataplane.nft import elements
 
 from .applier import Applier
 from .host import HostFollower

@@ -8,9 +8,9 @@ from nodegate.lb.lanes import NEVER_ANSWERED
 from nodegate.model import nets
 from nodegate.model.objects import Port
 from nodegate.waiting import RETRY_SECONDS, Soon
-from nodegate_dataplane import links
-from nodegate_dataplane.links import Link
-from nodegate_dataplane.listeners import listeners
+from nodegate_dataplane.netlink import links
+from nodegate_dataplane.netlink.links import Link
+from nodegate_dataplane.netlink.listeners import listeners
 
 from .applier import Applier
 

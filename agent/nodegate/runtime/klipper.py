@@ -13,9 +13,9 @@ from nodegate.model.errors import Problem
 from nodegate.model.objects import Port
 from nodegate.model.settings import Settings
 from nodegate.plan import hooks
-from nodegate_dataplane import links
-from nodegate_dataplane.ruleset import Element, Ruleset
-from nodegate_dataplane.writer import Writer
+from nodegate_dataplane.netlink import links
+from nodegate_dataplane.nft.ruleset import Element, Ruleset
+from nodegate_dataplane.nft.writer import Writer
 
 log = logging.getLogger(__name__)
 

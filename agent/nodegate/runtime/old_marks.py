@@ -2,9 +2,10 @@
 
 import re
 
-from nodegate_dataplane import conntrack, tables
-from nodegate_dataplane.conntrack import Flow
-from nodegate_dataplane.writer import Writer
+from nodegate_dataplane.netlink import conntrack
+from nodegate_dataplane.netlink.conntrack import Flow
+from nodegate_dataplane.nft import tables
+from nodegate_dataplane.nft.writer import Writer
 
 _ALL_BITS, _STAMP, _LAP, _BALANCED = 0x1FFF, 0x7FF, 0x600, 0x1000
 _STAMP_RULE = re.compile(r"ct mark & 0x000007ff == (0x[0-9a-f]+)")

@@ -17,7 +17,7 @@ from nodegate.model.kernel_names import AUDITED, CAUSES
 from nodegate.model.objects import Service
 from nodegate.policy import denial
 from nodegate.policy.views import DIRECTIONS
-from nodegate_dataplane import elements
+from nodegate_dataplane.nft import elements
 
 if TYPE_CHECKING:
     from .agent import Agent

@@ -6,9 +6,9 @@ from nodegate.lb import leftovers
 from nodegate.lb.frontends import Frontend, Place
 from nodegate.model import nets
 from nodegate.model.objects import Port
-from nodegate_dataplane import conntrack, links
-from nodegate_dataplane.conntrack import Flow
-from nodegate_dataplane.elements import PROTOCOL_NAMES, PROTOCOL_NUMBERS
+from nodegate_dataplane.netlink import conntrack, links
+from nodegate_dataplane.netlink.conntrack import Flow
+from nodegate_dataplane.nft.elements import PROTOCOL_NAMES, PROTOCOL_NUMBERS
 
 
 def of_unknown_pods(ranges: tuple[nets.Range, ...], pod_addresses: frozenset[str]) -> Iterator[Flow]:

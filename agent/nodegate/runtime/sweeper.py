@@ -19,9 +19,11 @@ from nodegate.model.kernel_names import BALANCED
 from nodegate.model.objects import Port
 from nodegate.policy import ports, untracked
 from nodegate.waiting import Backoff
-from nodegate_dataplane import conntrack, elements, netlink
-from nodegate_dataplane.conntrack import Flow
-from nodegate_dataplane.writer import Commit
+from nodegate_dataplane import netlink
+from nodegate_dataplane.netlink import conntrack
+from nodegate_dataplane.netlink.conntrack import Flow
+from nodegate_dataplane.nft import elements
+from nodegate_dataplane.nft.writer import Commit
 
 from . import metrics, stale_flows
 from .applier import Applier

@@ -11,8 +11,8 @@ from typing import Any
 
 from nodegate.model import nets
 from nodegate.model.errors import Problem
-from nodegate_dataplane import links
 from nodegate_dataplane.neighbours import Segment
+from nodegate_dataplane.netlink import links
 
 from .isolation import plugin_folder
 from .netns import Netns

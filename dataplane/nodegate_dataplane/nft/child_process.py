@@ -7,8 +7,8 @@ import subprocess
 import sys
 from typing import Any
 
-from .distribution import import_binding
-from .errors import KernelError
+from nodegate_dataplane.distribution import import_binding
+from nodegate_dataplane.errors import KernelError
 
 _TIMEOUT_SECONDS = 60
 

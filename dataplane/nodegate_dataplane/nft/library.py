@@ -8,10 +8,12 @@ import socket
 from collections.abc import Iterable
 from typing import Any
 
-from . import netlink, tables
+from nodegate_dataplane import netlink
+from nodegate_dataplane.distribution import import_binding
+from nodegate_dataplane.errors import KernelError
+
+from . import tables
 from .compatibility import require_readable_sets
-from .distribution import import_binding
-from .errors import KernelError
 from .listing import Listing
 
 _LARGE = 100_000

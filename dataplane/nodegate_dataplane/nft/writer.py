@@ -6,9 +6,11 @@ Whatever happens to this process, one whole copy of the rules is hooked at every
 import logging
 from dataclasses import dataclass
 
-from . import elements, netlink, tables
+from nodegate_dataplane import netlink
+
+from . import elements, tables
 from .guard import Guard
-from .libnft import Nft, Rejected
+from .library import Nft, Rejected
 from .listing import Listing
 from .ruleset import Delta, Name, Ruleset
 from .table_copy import COMPLETE, Copy

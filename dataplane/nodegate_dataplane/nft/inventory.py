@@ -5,7 +5,7 @@ libnftables can crash on what other programs have written. This reads only names
 
 from typing import NamedTuple
 
-from . import netlink
+from nodegate_dataplane import netlink
 
 # From linux/netfilter.h and linux/netfilter/nf_tables.h.
 NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETSET = 1, 4, 10

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from . import netlink, tables
-from .netlink import Command, attribute, attributes, nested
+from nodegate_dataplane import netlink
+from nodegate_dataplane.netlink import Command, attribute, attributes, nested
+
+from . import tables
 from .ruleset import Delta, Name, Set
 
 PROTOCOL_NUMBERS = {"tcp": 6, "udp": 17, "sctp": 132}

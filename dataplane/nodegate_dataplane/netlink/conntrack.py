@@ -6,8 +6,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from . import netlink
-from .netlink import attribute, attributes, nested
+from nodegate_dataplane import netlink
+
+from . import attribute, attributes, nested
 
 _NEW, _GET, _DELETE = 0x100, 0x101, 0x102
 _ORIGINAL, _REPLY, _MARK, _ID, _ZONE, _MARK_MASK, _FILTER = 1, 2, 8, 12, 18, 21, 25

@@ -1,6 +1,8 @@
 """Tells when another program has changed our tables."""
 
-from . import netlink, tables
+from nodegate_dataplane import netlink
+
+from . import tables
 
 _NFTABLES_GROUP = 1 << 6
 _OUR_TABLE = netlink.text(1, tables.MAIN)

@@ -4,8 +4,8 @@ import contextlib
 import socket
 import struct
 
-from . import netlink
-from .elements import PROTOCOL_NUMBERS
+from nodegate_dataplane import netlink
+from nodegate_dataplane.nft.elements import PROTOCOL_NUMBERS
 
 _BY_FAMILY = 20
 _LISTENING, _UNCONNECTED = 1 << 10, 1 << 7

@@ -4,8 +4,9 @@ import contextlib
 import socket
 import struct
 
-from . import links, netlink
-from .netlink import attribute, attributes, nested
+from nodegate_dataplane import netlink
+
+from . import attribute, attributes, links, nested
 
 INGRESS, EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
 _NEW_QDISC, _DELETE_QDISC, _GET_QDISC, _NEW_FILTER, _DELETE_FILTER, _GET_FILTER = 36, 37, 38, 44, 45, 46

@@ -5,8 +5,10 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 
-from . import elements, netlink, script, tables
-from .libnft import Nft, Rejected
+from nodegate_dataplane import netlink
+
+from . import elements, script, tables
+from .library import Nft, Rejected
 from .ruleset import Chain, Delta, Name
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,9 @@ parses the sets of every table, so one such set anywhere on the node leaves it n
 
 import sys
 
-from . import inventory, nft_child
-from .errors import KernelError
+from nodegate_dataplane.errors import KernelError
+
+from . import child_process, inventory
 
 # From libnftnl/udata.h and nftables' expression.h.
 NFTNL_UDATA_SET_KEY_TYPEOF, NFTNL_UDATA_SET_DATA_TYPEOF = 3, 4
@@ -40,8 +41,8 @@ def require_readable_sets() -> None:
 def _crashes_on_sets() -> bool:
     """Tried rather than told from the version, since a distribution may have patched its library."""
     try:
-        nft_child.run({"list": {"sets": {}}})
-    except nft_child.LibraryCrashed:
+        child_process.run({"list": {"sets": {}}})
+    except child_process.LibraryCrashed:
         return True
     except KernelError:
         return False  # The library reports this error itself, when it matters.

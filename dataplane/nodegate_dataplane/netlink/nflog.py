@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import netlink
+from nodegate_dataplane import netlink
 
 _PACKET, _CONFIGURE = 0x400, 0x401
 _PAYLOAD, _PREFIX = 9, 10

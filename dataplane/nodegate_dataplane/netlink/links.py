@@ -6,8 +6,9 @@ import socket
 import struct
 from typing import NamedTuple
 
-from . import netlink
-from .netlink import attribute, attributes, nested
+from nodegate_dataplane import netlink
+
+from . import attribute, attributes, nested
 
 # Our addresses carry this metric and our routes are in this table, so a later process can tell them.
 OURS = 9780

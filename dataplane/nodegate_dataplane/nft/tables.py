@@ -1,6 +1,6 @@
 """Our nftables tables as a whole, over plain netlink, because nft 1.0.6 knows only some of their flags."""
 
-from . import netlink
+from nodegate_dataplane import netlink
 
 MAIN = "nodegate"
 # A second copy of the main tables. It enforces while they are rebuilt, and guards them on older kernels.

@@ -1,0 +1,1 @@
+"""Rulesets as values, and the one writer that brings nftables in line with them."""
