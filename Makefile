@@ -2,7 +2,7 @@
 # Python 3.14 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-SANDBOX := $(BIN)/python -m nodegate.sandbox
+SANDBOX := $(BIN)/python -m integration.lab
 
 RUN_PACKAGES := python3-nftables nftables iproute2 util-linux containernetworking-plugins
 LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev \

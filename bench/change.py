@@ -3,12 +3,12 @@
 import asyncio
 import statistics
 
+from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.sweeper import Sweeper
+from nodegate.demo.netns import Netns
 from nodegate.model import kinds
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
-from nodegate.runtime.applier import Applier
-from nodegate.runtime.sweeper import Sweeper
-from nodegate.sandbox.netns import Netns
 from tests import objects, planning
 
 from . import inputs

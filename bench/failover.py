@@ -5,7 +5,7 @@ import time
 
 from integration.lab.cluster import Lab, eventually
 from integration.test_virtual_ips import LAB, holder, pool
-from nodegate.sandbox.traffic import probe
+from nodegate.demo.traffic import probe
 
 from . import inputs
 from .measure import show, spread, timed

@@ -4,8 +4,8 @@ import statistics
 from pathlib import Path
 
 from integration.lab.cluster import Lab, answerer, eventually
-from nodegate.sandbox.isolation import plugin_folder
-from nodegate.sandbox.netns import Netns
+from nodegate.demo.isolation import plugin_folder
+from nodegate.demo.netns import Netns
 from tests import objects
 
 from .measure import show

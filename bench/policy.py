@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from integration.lab.cluster import Lab
 from nodegate.cni import bundle
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests import objects
 
 from . import inputs

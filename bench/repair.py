@@ -5,10 +5,10 @@ import select
 import socket
 import time
 
-from nodegate.sandbox.agents import AgentProcess
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.pods import Sandbox
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.agents import AgentProcess
+from nodegate.demo.network import Network
+from nodegate.demo.pods import Sandbox
+from nodegate.demo.traffic import connect
 from tests import objects
 
 from . import inputs

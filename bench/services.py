@@ -7,7 +7,7 @@ import statistics
 import time
 
 from integration.lab.cluster import Lab
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 
 from . import inputs
 from .measure import memory, show, spread, timed, until_idle

@@ -9,9 +9,9 @@ import yaml
 from integration.lab.cluster import Lab, eventually
 from integration.lab.packets import Repeating
 from integration.lab.proxy import FaultyProxy
-from nodegate.sandbox.agents import AgentProcess
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.pods import Sandbox, installed
+from nodegate.demo.agents import AgentProcess
+from nodegate.demo.network import Network
+from nodegate.demo.pods import Sandbox, installed
 from tests import objects
 
 from . import inputs

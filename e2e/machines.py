@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from integration.lab.apiserver import KUBERNETES, ROOT
-from nodegate.sandbox.isolation import plugin_folder
+from nodegate.demo.isolation import plugin_folder
 
 from .cgroups import ChildCgroup
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from integration.lab.cluster import answerer, eventually
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.pods import Sandbox
-from nodegate.sandbox.traffic import Servers
+from nodegate.demo.network import Network
+from nodegate.demo.pods import Sandbox
+from nodegate.demo.traffic import Servers
 
 from . import images
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodegate.sandbox.isolation import plugin_folder
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.isolation import plugin_folder
+from nodegate.demo.traffic import connect
 from tests.objects import block, pods
 
 from .lab.cluster import TEST_PEER_WAIT, Lab, answerer, blocked, eventually, reaches

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests import objects
 from tests.objects import pods
 

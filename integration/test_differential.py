@@ -10,11 +10,11 @@ import time
 
 import msgspec
 
+from nodegate.demo.traffic import FAMILIES, KINDS
 from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Port
 from nodegate.policy.evaluator import End, evaluate
-from nodegate.sandbox.traffic import FAMILIES, KINDS
 from tests import objects, random_policies
 
 from .lab.cluster import eventually

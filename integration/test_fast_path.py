@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from scapy.layers.inet import TCP, UDP
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 
 from .lab import packets
 from .lab.apiserver import KUBERNETES

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests.objects import pods
 
 from .lab import packets

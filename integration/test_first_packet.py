@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests.objects import pods
 
 from .lab.cluster import blocked, eventually, reaches

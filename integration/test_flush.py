@@ -10,12 +10,12 @@ import time
 import pytest
 from scapy.layers.inet import UDP
 
-from nodegate.doctor.facts import Facts
-from nodegate.doctor.guard_checks import saved_rulesets
-from nodegate.sandbox.agents import AgentProcess
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.pods import Sandbox, installed
-from nodegate.sandbox.traffic import Servers, connect, probe
+from nodegate.demo.agents import AgentProcess
+from nodegate.demo.network import Network
+from nodegate.demo.pods import Sandbox, installed
+from nodegate.demo.traffic import Servers, connect, probe
+from nodegate.observe.doctor.facts import Facts
+from nodegate.observe.doctor.guard_checks import saved_rulesets
 from nodegate_dataplane.nft.guard import host_nft_obstacle
 from tests import objects
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from scapy.layers.inet import UDP
 
-from nodegate.sandbox.netns import Netns
-from nodegate.sandbox.pods import installed
+from nodegate.demo.netns import Netns
+from nodegate.demo.pods import installed
 from tests import objects
 from tests.objects import block, pods
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 from scapy.layers.sctp import SCTP, SCTPChunkInit
 
-from nodegate.sandbox.traffic import connect, greeting, probe
+from nodegate.demo.traffic import connect, greeting, probe
 from tests import objects
 
 from .lab import packets

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
+from nodegate.demo.netns import Netns
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
-from nodegate.sandbox.netns import Netns
 from nodegate_dataplane.nft.guard import Guard
 from nodegate_dataplane.nft.writer import Writer
-from tests.test_incremental import random_event
+from tests.plan.test_incremental import random_event
 
 from .lab.programs import needs_owned_tables
 

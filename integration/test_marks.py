@@ -5,7 +5,7 @@ import socket
 import pytest
 from scapy.layers.inet import UDP
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests.objects import pods
 
 from .lab import packets

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodegate.sandbox.netns import Netns
+from nodegate.demo.netns import Netns
 
 from .lab.cluster import blocked, reaches
 from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, name_of, our_tables, replace_agent, start_without_tables

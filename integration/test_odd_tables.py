@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from nodegate.sandbox.netns import wait_for
-from nodegate.sandbox.network import Network
+from nodegate.demo.netns import wait_for
+from nodegate.demo.network import Network
 
 from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, name_of
 

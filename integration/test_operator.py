@@ -9,8 +9,8 @@ import threading
 import pytest
 from scapy.layers.inet import TCP, UDP
 
-from nodegate.sandbox.pods import installed
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.pods import installed
+from nodegate.demo.traffic import connect
 from tests import objects
 
 from .lab import packets

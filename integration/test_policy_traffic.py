@@ -8,7 +8,7 @@ from scapy.layers.inet import UDP
 from scapy.layers.inet6 import IPv6ExtHdrDestOpt
 from scapy.layers.sctp import SCTP, SCTPChunkInit
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests.objects import block, pods
 
 from .lab import packets

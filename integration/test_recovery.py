@@ -7,9 +7,9 @@ import socket
 import time
 
 from nodegate.cni.plugin import SOCKET_NAME
-from nodegate.kube.leases import LEADER, node_lease_name
+from nodegate.demo import traffic
+from nodegate.loadbalancer.node_lease import LEADER, node_lease_name
 from nodegate.model import names
-from nodegate.sandbox import traffic
 from tests import objects
 
 from .lab.apiserver import Refused

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nodegate.demo import traffic
 from nodegate.model import names
-from nodegate.sandbox import traffic
 from tests import objects
 
 from .lab.cluster import answerer, blocked, eventually, reaches

@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
+from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.sweeper import Sweeper
+from nodegate.demo.network import Network
+from nodegate.demo.traffic import Servers, connect, greeting
 from nodegate.model import kinds
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
-from nodegate.runtime.applier import Applier
-from nodegate.runtime.sweeper import Sweeper
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.traffic import Servers, connect, greeting
 from nodegate_dataplane.netlink import conntrack
 from tests import objects, planning
 

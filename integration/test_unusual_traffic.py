@@ -8,8 +8,8 @@ import pytest
 from scapy.layers.inet import UDP
 from scapy.layers.l2 import Ether
 
-from nodegate.sandbox.netns import Netns
-from nodegate.sandbox.traffic import FAMILIES, connect
+from nodegate.demo.netns import Netns
+from nodegate.demo.traffic import FAMILIES, connect
 from tests.objects import block, pods
 
 from .lab import packets

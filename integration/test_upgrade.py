@@ -9,7 +9,7 @@ import signal
 
 import pytest
 
-from nodegate.sandbox import traffic
+from nodegate.demo import traffic
 from tests.objects import pods
 
 from .lab import packets

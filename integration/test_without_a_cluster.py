@@ -11,12 +11,12 @@ from functools import partial
 import pytest
 import yaml
 
+from nodegate.demo.agents import AgentProcess
+from nodegate.demo.network import Network
+from nodegate.demo.pods import Sandbox, installed
+from nodegate.demo.traffic import Servers
 from nodegate.model.settings import Settings
 from nodegate.plan import hooks
-from nodegate.sandbox.agents import AgentProcess
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.pods import Sandbox, installed
-from nodegate.sandbox.traffic import Servers
 from nodegate_dataplane.nft.library import Rejected
 from nodegate_dataplane.nft.ruleset import Chain, Ruleset
 from nodegate_dataplane.nft.writer import Writer

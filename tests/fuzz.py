@@ -27,7 +27,7 @@ def cni(data):
 
 
 def peer(data):
-    from nodegate.runtime.peer_server import read_question
+    from nodegate.pods.peer_server import read_question
 
     question = read_question(data)
     assert question is None or len(question.addresses) <= 4
@@ -40,8 +40,8 @@ def nflog(data):
 
 
 def manifests(data):
-    from nodegate.manifests.documents import read_bytes
     from nodegate.model.errors import Problem
+    from nodegate.sources.files.documents import read_bytes
 
     with contextlib.suppress(Problem):
         assert all(each.found.key for each in read_bytes(data, "file"))

@@ -9,8 +9,8 @@ import subprocess
 import threading
 from pathlib import Path
 
-from nodegate.sandbox import traffic
-from nodegate.sandbox.netns import wait_for
+from nodegate.demo import traffic
+from nodegate.demo.netns import wait_for
 
 ROOT = Path(__file__).parents[2]
 KUBERNETES = ROOT / ".tools/kubernetes/bin"

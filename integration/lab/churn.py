@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import random
 
-from nodegate.sandbox.traffic import connect
+from nodegate.demo.traffic import connect
 from tests import objects, random_policies
 
 from . import packets

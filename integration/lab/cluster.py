@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import time
 
+from nodegate.demo.agents import AgentProcess
+from nodegate.demo.netns import wait_for
+from nodegate.demo.network import Network
+from nodegate.demo.pods import Sandbox, installed
+from nodegate.demo.traffic import Servers, probe
 from nodegate.model.errors import Problem
-from nodegate.sandbox.agents import AgentProcess
-from nodegate.sandbox.netns import wait_for
-from nodegate.sandbox.network import Network
-from nodegate.sandbox.pods import Sandbox, installed
-from nodegate.sandbox.traffic import Servers, probe
 from tests import objects
 
 from .apiserver import KUBERNETES, ROOT, ApiServer, Refused, path_of, plural

@@ -10,7 +10,7 @@ from scapy.layers.inet import IP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
-from nodegate.sandbox import traffic
+from nodegate.demo import traffic
 
 
 def ip(source, target, **fields):

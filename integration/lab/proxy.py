@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 
-from nodegate.sandbox import traffic
+from nodegate.demo import traffic
 
 from .apiserver import ADDRESS
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 
-from nodegate.sandbox import traffic
+from nodegate.demo import traffic
 from tests.objects import block, pods
 
 from . import packets

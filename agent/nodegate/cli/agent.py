@@ -56,10 +56,10 @@ def agent(**given: Any) -> None:
       nodegate agent --node-name n1 --kubeconfig /etc/nodegate/kubeconfig
       nodegate agent --node-name n1 --manifests /etc/nodegate/manifests
     """
+    from nodegate.daemon import logs
+    from nodegate.daemon.options import Options
     from nodegate.model import nets
     from nodegate.model.settings import Settings, parse_pools
-    from nodegate.runtime import logs
-    from nodegate.runtime.options import Options
 
     host, _, port = given["http_address"].rpartition(":")
     try:
@@ -110,7 +110,7 @@ def agent(**given: Any) -> None:
 
     import asyncio
 
-    from nodegate.runtime.agent import run
+    from nodegate.daemon.agent import run
 
     asyncio.run(run(settings, options))
 
@@ -127,7 +127,8 @@ def klipper(log_format: str) -> None:
     Example:
       SRC_PORT=80 DEST_PROTO=TCP DEST_PORT=80 DEST_IPS=10.43.0.9 nodegate klipper
     """
-    from nodegate.runtime import klipper, logs
+    from nodegate.daemon import logs
+    from nodegate.klipper import program
 
     logs.configure(log_format)
-    klipper.run(os.environ)
+    program.run(os.environ)

@@ -2,8 +2,8 @@
 
 import sys
 
+from nodegate.demo.story import trials
 from nodegate.model.errors import Problem
-from nodegate.sandbox.demo import trials
 
 from . import display
 

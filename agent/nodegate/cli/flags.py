@@ -54,13 +54,13 @@ def read_cluster(files: Path | None, credentials: str | None, namespaces: Collec
 
     gc.disable()  # A short-lived process, reading many objects with no cycles.
     if files:
-        from nodegate.manifests.folder import load_cluster
+        from nodegate.sources.files.folder import load_cluster
 
         return load_cluster(files)
     import asyncio
 
-    from nodegate.kube.source import snapshot
     from nodegate.model import kinds
+    from nodegate.sources.api.source import snapshot
 
     wanted = kinds.NAMESPACE, kinds.NODE, kinds.POLICY, kinds.POD
     return asyncio.run(snapshot(usual_kubeconfig(credentials), wanted, namespaces))

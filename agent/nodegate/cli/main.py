@@ -50,7 +50,7 @@ def demo() -> None:
     Example:
       sudo nodegate demo
     """
-    from nodegate.sandbox import isolation
+    from nodegate.demo import isolation
 
     isolation.check_prerequisites()
     isolation.run_isolated([sys.executable, "-m", "nodegate.cli.demo"])

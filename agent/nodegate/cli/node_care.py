@@ -46,11 +46,11 @@ def doctor(
 
     import msgspec
 
-    from nodegate.doctor import examination, guard_checks
-    from nodegate.doctor.facts import Facts, gather
-    from nodegate.doctor.finding import Finding, verdict
-    from nodegate.kube.source import snapshot
     from nodegate.model import kinds
+    from nodegate.observe.doctor import examination, guard_checks
+    from nodegate.observe.doctor.facts import Facts, gather
+    from nodegate.observe.doctor.finding import Finding, verdict
+    from nodegate.sources.api.source import snapshot
 
     state: dict[str, Any] = {"node": os.uname().nodename, "enforcesPolicy": False, "problems": [], "jobs": {}}
     findings = [Finding("agent", "warning", f"none answers in {run_dir}", "start it, or give its --run-dir")]

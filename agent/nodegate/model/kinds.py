@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import objects, read_core, read_policy, read_service, wire
+from nodegate.sources.decoding import read_core, read_policy, read_service, wire
+
+from . import objects
 
 
 class Kind(NamedTuple):

@@ -7,9 +7,10 @@ so `accept` in the first leads on to the second.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nodegate.model.kernel_names import AUDITED, CAUSES, MARKED_BY_OTHERS, POD_RANGES, PODS, SELF
 from nodegate.model.settings import Settings
-from nodegate.policy import denial, helpers, judge, untracked
+from nodegate.policy.compiler import dispatch, helpers, untracked
+from nodegate.rules import denial
+from nodegate.rules.sets import AUDITED, CAUSES, MARKED_BY_OTHERS, POD_RANGES, PODS, SELF
 from nodegate_bpf import FAST_PRIORITY
 from nodegate_dataplane.nft.ruleset import Chain, Hook, Part
 
@@ -34,7 +35,7 @@ def parts(settings: Settings, in_use: InUse) -> Iterator[Part]:
 
     def shortcuts(direction: str) -> list[str]:
         # A pod's chains also apply to the ranges that it routes for, and the shortcuts do not know those.
-        return [] if in_use.forwarders else judge.shortcuts(direction)
+        return [] if in_use.forwarders else dispatch.shortcuts(direction)
 
     for point, priority in _PRIORITIES.items():
         rules = list(_LOOPBACK[point])

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from nodegate.lb.planner import Balancer
+from nodegate.loadbalancer.planner import Balancer
 from nodegate.model import kinds, nets
 from nodegate.model.cluster import Cluster
 from nodegate.model.directory import Directory, Holder
-from nodegate.model.kernel_names import POD_RANGES, PODS, SELF
 from nodegate.model.objects import Object
 from nodegate.model.settings import Settings
+from nodegate.policy.compiler.planner import PolicyPlanner
 from nodegate.policy.dependents import Dependents
-from nodegate.policy.planner import PolicyPlanner
+from nodegate.rules.sets import POD_RANGES, PODS, SELF
 from nodegate_dataplane.nft.ruleset import Element, Ruleset
 
 from . import hooks

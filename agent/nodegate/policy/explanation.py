@@ -11,8 +11,8 @@ from nodegate.model.directory import Directory
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Port, PortRange, Rule
 
+from .compiler.forwarding import declared_ranges
 from .evaluator import End, Match, Side, evaluate, side
-from .forwarding import declared_ranges
 from .matrix import end_of, workload_name
 
 

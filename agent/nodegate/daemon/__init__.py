@@ -1,0 +1,1 @@
+"""The running agent: it makes the other folders' parts, and calls them in order."""

@@ -1,0 +1,1 @@
+"""`nodegate demo`: a throwaway node with real pods, in network namespaces."""

@@ -1,1 +1,0 @@
-"""Checks of what breaks nodes, each with its fix."""

@@ -1,1 +1,0 @@
-"""The API server: credentials, requests, list and watch, Leases and events."""

@@ -1,0 +1,1 @@
+"""Which LoadBalancer Services each node serves, on which addresses, and what their status says."""

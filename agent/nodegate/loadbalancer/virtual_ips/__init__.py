@@ -1,0 +1,1 @@
+"""Addresses from pools: who gets each, and which node answers for it."""

@@ -1,0 +1,1 @@
+"""What the agent tells people: status, metrics, dropped packets, probes and the doctor's checks."""

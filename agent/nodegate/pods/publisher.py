@@ -1,0 +1,56 @@
+"""Keeps each local pod's address condition equal to its attachment, where other nodes need that."""
+
+import asyncio
+
+from nodegate.loadbalancer import status_patch
+from nodegate.model.directory import Directory
+from nodegate.model.objects import Attachment
+from nodegate.sources.api.client import Api, ApiError
+from nodegate.support import failures
+from nodegate.support.waiting import Backoff
+
+
+class Publisher:
+    def __init__(self, api: Api, directory: Directory) -> None:
+        self._api, self._directory = api, directory
+        self._writers: dict[str, asyncio.Task[None]] = {}
+
+    def is_outdated(self, attachment: Attachment) -> bool:
+        """Whether other nodes would be misled by what the pod shows."""
+        pod = self._directory.current(attachment.pod)
+        if not pod or pod.finished:
+            return False
+        if pod.published:
+            return pod.published != attachment.published
+        if set(pod.addresses) == set(attachment.addresses):
+            return False
+        return bool(attachment.dependents or (pod.addresses and attachment.addresses))
+
+    def publish(self, uid: str) -> asyncio.Task[None]:
+        if uid not in self._writers:
+            self._writers[uid] = asyncio.create_task(self._write(uid))
+        return self._writers[uid]
+
+    async def _write(self, uid: str) -> None:
+        backoff, written = Backoff(), None
+        try:
+            while (attachment := self._directory.attachments.get(uid)) and attachment.published != written:
+                pod = attachment.pod
+                try:
+                    await status_patch.pod_addresses(self._api, pod, attachment.published)
+                    written = attachment.published
+                except ApiError as error:
+                    if error.status in (404, 409, 422) and not self._directory.current(pod):
+                        return
+                    if not _says_pod_is_gone(error):
+                        summary = f"cannot publish the addresses of {pod.key} yet"
+                        failures.API_WRITES.failed("pod_condition", summary, error, uid)
+                    await backoff.wait(error.retry_after)
+        finally:
+            failures.API_WRITES.resolved("pod_condition", uid)
+            del self._writers[uid]
+
+
+def _says_pod_is_gone(error: ApiError) -> bool:
+    """An admission policy also refuses with 422, so that status counts only where it is about the pod's UID."""
+    return error.status in (404, 409) or (error.status == 422 and "metadata.uid" in str(error))

@@ -1,0 +1,1 @@
+"""Turns the policies that select local pods into nftables chains and sets."""

@@ -1,0 +1,48 @@
+"""Remembers allowing verdicts, for pods whose policies are too long to go through for every packet.
+
+A verdict depends only on client, server, protocol and port. The key also holds a generation, which is a constant in
+the rules: a transaction that can forbid something raises it, and every older entry stops matching at once.
+A full set only means judging again.
+"""
+
+import random
+from collections.abc import Collection, Iterator
+
+from nodegate.model.nets import VERSIONS
+from nodegate.rules.sets import ADDRESS, CLIENT, SERVER, constant
+from nodegate_dataplane.nft.ruleset import Chain, Part, Set
+
+from .views import DIRECTIONS
+
+# A lookup in the cache costs about as much as this many of a policy's comparisons.
+WORTHWHILE_ABOVE = 8
+_GENERATIONS = 1 << 31
+_OPTIONS = ("size 65535", "flags dynamic,timeout", "timeout 1m")
+
+
+class VerdictCache:
+    def __init__(self) -> None:
+        # The sets can outlive the process, so a new one must not count from where the last one did.
+        self.generation = random.randrange(_GENERATIONS)
+
+    def forget(self) -> None:
+        self.generation = (self.generation + 1) % _GENERATIONS
+
+    def parts(self, cached_directions: Collection[str]) -> Iterator[Part]:
+        for direction in DIRECTIONS:
+            if direction in cached_directions:
+                yield from self._cached(direction)
+            else:
+                yield Chain(f"allow_{direction}", ("accept",))
+
+    def _cached(self, direction: str) -> Iterator[Part]:
+        lookups, additions = [], []
+        for protocol in ("tcp", "udp"):
+            for version in VERSIONS:
+                fields = ("integer", ADDRESS[version], ADDRESS[version], "inet_service")
+                yield (target := Set(f"allowed_{direction}_{protocol}{version}", fields, options=_OPTIONS))
+                key = f"{constant(self.generation)} . {CLIENT[version]} . {SERVER[version]} . ct reply proto-src"
+                lookups.append(f"meta l4proto {protocol} {key} @{target.name} accept")
+                additions.append(f"meta l4proto {protocol} add @{target.name} {{ {key} }}")
+        yield Chain(f"recall_{direction}", tuple(lookups))
+        yield Chain(f"allow_{direction}", (*additions, "accept"))

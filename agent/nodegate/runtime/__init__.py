@@ -1,1 +1,0 @@
-"""The running agent: the loop that joins sources, planners and the kernel."""

@@ -1,0 +1,1 @@
+"""Where objects come from: the API server, or a folder of manifests."""

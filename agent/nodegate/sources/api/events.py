@@ -1,0 +1,38 @@
+"""Kubernetes events. An event's name follows from what it says, so that a repeat is not stored twice."""
+
+from datetime import UTC, datetime
+
+from nodegate.model import kinds, names
+from nodegate.rules.sets import digest
+from nodegate.support import failures
+
+from .client import Api, ApiError
+
+
+def timestamp(precision: str = "seconds") -> str:
+    return datetime.now(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+async def record(
+    api: Api, node: str, kind: kinds.Kind, key: str, uid: str, reason: str, message: str, *, warning: bool = True
+) -> None:
+    """Never fails: an event is only a courtesy."""
+    namespace, _, name = key.rpartition("/")
+    event = {
+        "metadata": {"name": f"{name[:200].rstrip('.-')}.{digest(uid, reason, message)}"},
+        "involvedObject": {"apiVersion": "v1", "kind": kind.name, "namespace": namespace, "name": name, "uid": uid},
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": names.FIELD_MANAGER, "host": node},
+        "count": 1,
+        "firstTimestamp": timestamp(),
+        "lastTimestamp": timestamp(),
+    }
+    try:
+        await api.call("POST", f"/api/v1/namespaces/{namespace or 'default'}/events", event)
+    except ApiError as error:
+        if error.status != 409:  # Which means that it is recorded already.
+            failures.API_WRITES.failed("event", f"cannot record an event on {kind.name} {key}", error)
+            return
+    failures.API_WRITES.resolved("event")

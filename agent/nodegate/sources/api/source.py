@@ -1,0 +1,59 @@
+"""The cluster as a source of objects."""
+
+import asyncio
+from collections.abc import Iterable
+
+from nodegate.model import kinds
+from nodegate.model.cluster import Cluster
+from nodegate.support.waiting import until_one_ends
+
+from .client import Api
+from .reflector import Reflector
+
+_REFRESHES_AT_ONCE = 4  # So that a burst of new pods reuses a few connections, and leaves the rest to the watches.
+
+
+class ClusterSource:
+    def __init__(self, api: Api, sink: kinds.Sink, watched: Iterable[kinds.Kind]) -> None:
+        self.api = api
+        self.reflectors = {kind: Reflector(api, kind, sink) for kind in watched}
+        self._refreshing = asyncio.Semaphore(_REFRESHES_AT_ONCE)
+
+    @property
+    def is_current(self) -> bool:
+        return all(each.watching for each in self.reflectors.values())
+
+    @property
+    def problem(self) -> str:
+        return next((each.problem for each in self.reflectors.values() if each.problem), "")
+
+    async def run(self) -> None:
+        await until_one_ends(*(reflector.run() for reflector in self.reflectors.values()))
+
+    async def synced(self) -> None:
+        for each in self.reflectors.values():
+            await each.synced.wait()
+
+    async def refresh(self, namespace: str, pod: str) -> None:
+        """Catch up with the server on a pod, its Namespace and its policies, whatever the watches do.
+
+        Each caller makes its own requests: one that began earlier could miss a policy made since.
+        """
+        async with self._refreshing:
+            await asyncio.gather(
+                self.reflectors[kinds.NAMESPACE].refresh(name=namespace),
+                self.reflectors[kinds.POLICY].refresh(namespace),
+                self.reflectors[kinds.POD].refresh(namespace, pod),
+            )
+        # Other nodes have acted on what they knew before this pod existed. One may have given a peer's address to a
+        # stranger without telling this node, which then had no pod that cared.
+        await self.reflectors[kinds.POD].catch_up_to(f"{namespace}/{pod}")
+
+
+async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: Iterable[str] = ("",)) -> Cluster:
+    """By default, of every namespace."""
+    cluster = Cluster()
+    scopes = ((kind, each) for kind in wanted for each in ([""] if kind in kinds.CLUSTER_WIDE else namespaces))
+    async with Api(kubeconfig) as api:
+        await asyncio.gather(*(Reflector(api, kind, cluster.apply).refresh(namespace) for kind, namespace in scopes))
+    return cluster

@@ -1,0 +1,1 @@
+"""Kubernetes' JSON and YAML, turned into the model's objects."""

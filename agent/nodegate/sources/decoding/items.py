@@ -1,0 +1,61 @@
+"""Turns one object of a list or a watch into the model's form. One that cannot be read spoils no other."""
+
+import logging
+from typing import NamedTuple
+
+import msgspec
+
+from nodegate.model import kinds
+from nodegate.model.objects import Object, Policy, Selector
+
+from . import wire
+
+log = logging.getLogger(__name__)
+
+
+class Identity(wire.Wire):
+    """The part of an object's metadata that the API server sets and checks itself."""
+
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = "0"
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def version(self) -> int:
+        return int(self.resource_version)
+
+
+class _Identified(wire.Wire):
+    metadata: Identity
+
+
+class Item(NamedTuple):
+    key: str
+    version: int
+    value: Object | None  # None where it cannot be read.
+
+
+def identify(raw: bytes | msgspec.Raw) -> Identity:
+    return msgspec.json.decode(raw, type=_Identified).metadata
+
+
+def decode(kind: kinds.Kind, raw: bytes | msgspec.Raw) -> Item:
+    try:
+        source = msgspec.json.decode(raw, type=kind.wire)
+        value = kind.read(source)
+    except Exception as error:  # Whatever an odd object leads a reader to, it concerns that object alone.
+        identity = identify(raw)
+        return Item(identity.key, identity.version, _stand_in(kind, identity.key, error))
+    return Item(value.key, int(source.metadata.resource_version), value)
+
+
+def _stand_in(kind: kinds.Kind, key: str, error: Exception) -> Object | None:
+    if kind is kinds.POLICY:
+        # What it selects is unknown, so it isolates every pod of its namespace and allows nothing.
+        return Policy(key=key, selector=Selector(), rules={"ingress": (), "egress": ()}, problem=str(error))
+    log.error("%s %s is left out, because it cannot be read: %s", kind.name, key, error)
+    return None

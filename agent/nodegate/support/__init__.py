@@ -1,0 +1,1 @@
+"""Small pieces that every running part uses: timers, counters, and the log of failures."""

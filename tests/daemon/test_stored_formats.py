@@ -1,0 +1,67 @@
+"""Format 1 of what an agent stores. Every later release must read these very bytes."""
+
+import pytest
+
+from nodegate.daemon.store import Store
+from nodegate.loadbalancer import report
+from nodegate.loadbalancer.port_claims import Slot, token
+from nodegate.model.nets import parse_list
+from nodegate.model.objects import Attachment, Pod, Port, Published
+from nodegate.pods.records import ConfirmationRecords
+from tests import objects, planning
+
+POD = b"""{"format":1,"value":{"sandbox":"s","interface":"eth0","network":"cbr0","addresses":["10.42.1.2"],"order":7,
+"pod":{"key":"a/b","uid":"u","labels":{"x":"y"},"named_ports":[["http",["tcp",80]]]},"former":[],
+"port":"veth1","mac":"02:00:00:00:00:01","bridge":"cni0","bridge_is_private":true,"dependents":["n2"]}}"""
+CREDITORS = b'{"format":1,"value":{"10.42.1.2":["n2"]}}'
+TRACKED_NODES = b'{"format":1,"value":{"nodes":["n2","n3"],"ranges":["10.42.1.0/24","fd42:0:0:1::/64"]}}'
+
+
+def test_the_run_directory(tmp_path):
+    store = Store(tmp_path)
+    (tmp_path / "state/pod-1.json").write_bytes(POD)
+    pod = Pod(key="a/b", uid="u", labels={"x": "y"}, named_ports=(("http", Port("tcp", 80)),))
+    wiring = {"port": "veth1", "mac": "02:00:00:00:00:01", "bridge": "cni0", "bridge_is_private": True}
+    known = {"sandbox": "s", "interface": "eth0", "network": "cbr0", "order": 7, "dependents": ("n2",)}
+    assert list(store.attachments()) == [Attachment(pod=pod, addresses=("10.42.1.2",), **wiring, **known)]
+
+
+def load_confirmations(run_dir, records):
+    store = Store(run_dir)
+    for name, content in records.items():
+        (run_dir / f"state/{name}.json").write_bytes(content)
+    return ConfirmationRecords(store).load()
+
+
+def test_the_confirmations(tmp_path):
+    confirmations = load_confirmations(tmp_path, {"creditors": CREDITORS, "tracked-nodes": TRACKED_NODES})
+    assert confirmations.by_address() == {"10.42.1.2": {"n2"}}
+    assert confirmations.tracked_nodes == {"n2", "n3"}
+    assert confirmations.tracked_ranges == parse_list(["10.42.1.0/24", "fd42:0:0:1::/64"])
+
+
+@pytest.mark.parametrize(
+    ("records", "unconfirmed"),
+    [
+        ({"creditors": CREDITORS}, {"10.42.1.2": {"n2"}}),
+        ({"creditors": CREDITORS, "tracked-nodes": TRACKED_NODES.replace(b"/24", b"/99")}, {"10.42.1.2": {"n2"}}),
+        ({"creditors": CREDITORS[:-1], "tracked-nodes": TRACKED_NODES}, {}),
+        ({"tracked-nodes": TRACKED_NODES}, {}),
+    ],
+)
+def test_with_a_record_missing_or_damaged_no_node_is_tracked(tmp_path, records, unconfirmed):
+    confirmations = load_confirmations(tmp_path, records)
+    assert confirmations.by_address() == unconfirmed
+    assert confirmations.tracked_nodes == set()
+
+
+def test_the_lease_report():
+    found = report.decode('{"format":1,"holds":"zebMcUt3AAAAAAAA","refuses":{"BBBBBBBB":"why"}}')
+    assert token("u", Slot("", Port("tcp", 80))) in found.holds and found.refuses == {"BBBBBBBB": "why"}
+
+
+def test_the_pod_condition():
+    body = objects.pod("a/b")
+    message = "addresses=10.42.1.2,fd42::2 sandbox=s order=7"
+    body["status"] = {"conditions": [{"type": "nodegate.dev/addresses", "message": message}]}
+    assert planning.read(body).published == Published(("10.42.1.2", "fd42::2"), "s", 7)
