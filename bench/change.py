@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.sweeper import Sweeper
 from nodegate.demo.netns import Netns
 from nodegate.model import kinds
@@ -16,19 +16,19 @@ from .measure import show, spread, timed
 
 
 async def _changes(count):
-    rng, applier = inputs.seeded(), Applier(NodePlan(Settings("n1")))
-    Sweeper(applier)
+    rng, commits = inputs.seeded(), CommitLoop(NodePlan(Settings("n1")))
+    Sweeper(commits)
     services = [inputs.service("bench", each) for each in range(count)]
 
     def new_slice(service):
         return inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])
 
     def change(found):
-        applier.sink(kinds.SLICE, found.key, found)
-        assert applier.flush()
+        commits.sink(kinds.SLICE, found.key, found)
+        assert commits.flush()
 
-    planning.apply(applier.plan, objects.node("n1"), *services, *map(new_slice, services))
-    applier.start()
+    planning.apply(commits.plan, objects.node("n1"), *services, *map(new_slice, services))
+    commits.start()
     await asyncio.sleep(0.5)
     times = []
     for _ in range(500):

@@ -15,6 +15,7 @@ from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Port
 from nodegate.policy.evaluator import End, evaluate
+from nodegate.sources.decoding.readers import READERS
 from tests import objects, random_policies
 
 from .lab.cluster import eventually
@@ -24,7 +25,7 @@ def read_cluster(lab):
     cluster = Cluster()
     for kind in (kinds.NAMESPACE, kinds.POD, kinds.POLICY):
         for item in lab.api.call("GET", kind.path())["items"]:
-            found = kind.read(msgspec.convert(item, kind.wire))
+            found = READERS[kind].read(msgspec.convert(item, READERS[kind].wire_type))
             cluster.apply(kind, found.key, found)
     return cluster
 

@@ -8,8 +8,9 @@ import time
 
 from nodegate.cni.plugin import SOCKET_NAME
 from nodegate.demo import traffic
-from nodegate.loadbalancer.node_lease import LEADER, node_lease_name
+from nodegate.loadbalancer.election import LEADER
 from nodegate.model import names
+from nodegate.model.names import node_lease_name
 from tests import objects
 
 from .lab.apiserver import Refused

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.sweeper import Sweeper
 from nodegate.demo.network import Network
 from nodegate.demo.traffic import Servers, connect, greeting
@@ -29,19 +29,19 @@ class Scene:
             self.servers.serve(machine, name, 8080, "udp")
 
     async def start(self):
-        self.applier = Applier(NodePlan(Settings("n1", policy=False)))
-        self.sweeper = Sweeper(self.applier)
-        self.applier.plan.balancer.set_addresses({self.node.addresses[4]})
-        planning.apply(self.applier.plan, objects.node("n1"), SERVICE)
+        self.commits = CommitLoop(NodePlan(Settings("n1", policy=False)))
+        self.sweeper = Sweeper(self.commits)
+        self.commits.plan.balancer.set_addresses({self.node.addresses[4]})
+        planning.apply(self.commits.plan, objects.node("n1"), SERVICE)
         self.plan_backend("first")
-        self.applier.start()
+        self.commits.start()
         await asyncio.sleep(0.3)  # For the sweep that every start makes.
 
     def plan_backend(self, name):
         endpoints = [(self.backends[name].addresses[4], "far", {})]
         found = planning.read(objects.endpoint_slice(SERVICE, 4, endpoints, 8080))
-        self.applier.plan.apply(kinds.SLICE, found.key, found)
-        self.applier.plan.settle()
+        self.commits.plan.apply(kinds.SLICE, found.key, found)
+        self.commits.plan.settle()
 
     def open_flow(self, expected_backend):
         """Return its source port."""
@@ -82,11 +82,11 @@ def test_a_sweep_keeps_the_flows_that_the_kernels_rules_serve(scene, monkeypatch
         stale = scene.open_flow("first")
         sweeps = PausedSweeps(monkeypatch)
         scene.plan_backend("second")
-        assert scene.applier.flush()
+        assert scene.commits.flush()
         await asyncio.sleep(0)
         scene.plan_backend("third")
         if is_committed:
-            assert scene.applier.flush()
+            assert scene.commits.flush()
         served = scene.open_flow("third" if is_committed else "second")
 
         sweeps.turns.release(10)

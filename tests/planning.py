@@ -3,15 +3,16 @@
 import msgspec
 
 from nodegate.model import kinds
+from nodegate.sources.decoding.readers import READERS
 
 KINDS = {each.name: each for each in kinds.WATCHED}
 
 
 def read(body):
     kind = KINDS[body["kind"]]
-    source = msgspec.convert(body, kind.wire)
+    source = msgspec.convert(body, READERS[kind].wire_type)
     source.metadata.uid = source.metadata.uid or source.metadata.key
-    return kind.read(source)
+    return READERS[kind].read(source)
 
 
 def apply(plan, *bodies):

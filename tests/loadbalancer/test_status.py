@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from nodegate.loadbalancer import report
-from nodegate.loadbalancer.node_reports import Roster
+from nodegate.loadbalancer.node_reports import NodeReports
 from nodegate.loadbalancer.status import StatusPlanner
 from nodegate.model import kinds
 from nodegate.model.objects import Lease
@@ -16,7 +16,7 @@ from tests import objects, planning
 
 
 def test_a_node_is_added_on_its_report_and_removed_on_expiry_but_not_for_lack_of_a_lease():
-    plan, roster = NodePlan(Settings("n1")), Roster(lambda tokens: None)
+    plan, roster = NodePlan(Settings("n1")), NodeReports(lambda tokens: None)
     planning.apply(plan, objects.node("n1", (), ["10.0.0.1"]), objects.service("a/web", 80))
     planning.commit(plan)
     planner = StatusPlanner(plan.settings, plan.cluster, plan.balancer.eligibility, roster.reports)
@@ -24,7 +24,11 @@ def test_a_node_is_added_on_its_report_and_removed_on_expiry_but_not_for_lack_of
     shown = replace(new, ingress=("10.0.0.1",))
     assert planner.on_nodes(new) is None and planner.on_nodes(shown).ingress == shown.ingress
     lease = Lease(
-        key="l", holder="n1", seconds=120, renewed="2001-01-01T00:00:00Z", report=report.encode(plan.balancer.arbiter)
+        key="l",
+        holder="n1",
+        seconds=120,
+        renewed="2001-01-01T00:00:00Z",
+        report=report.encode(plan.balancer.port_claims),
     )
     roster.sink(kinds.LEASE, "l", lease)
     assert planner.on_nodes(new) is None and planner.on_nodes(shown).ingress == shown.ingress

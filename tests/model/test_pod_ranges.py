@@ -34,7 +34,7 @@ def trusted_nodes(plan):
 
 
 def holders(plan):
-    return {address: holder.pod.name for address, holder in plan.directory.holders.items()}
+    return {address: holder.pod.name for address, holder in plan.directory.owners.items()}
 
 
 @pytest.mark.parametrize("node", ["n1", "n2"])

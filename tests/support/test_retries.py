@@ -57,7 +57,7 @@ def test_a_delayed_action_that_raises_is_run_again(monkeypatch):
                 raise errors.pop()
             done.set()
 
-        waiting.Soon(action, 0)()
+        waiting.Debounce(action, 0)()
         await asyncio.wait_for(done.wait(), 10)
 
     asyncio.run(main())
@@ -66,7 +66,7 @@ def test_a_delayed_action_that_raises_is_run_again(monkeypatch):
 @pytest.mark.parametrize("is_deleted", [True, False], ids=["deleted", "listed_again"])
 def test_a_report_holds_until_its_lease_would_have_expired(monkeypatch, is_deleted):
     lease = Lease(key="a/n1", holder="n1", renewed="", seconds=120, report='{"refuses": {"token": "taken"}}')
-    leases = node_reports.Roster(lambda _: None)
+    leases = node_reports.NodeReports(lambda _: None)
 
     def report_at(seconds):
         monkeypatch.setattr(node_reports.time, "monotonic", lambda: seconds)

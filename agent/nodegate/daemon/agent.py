@@ -13,8 +13,8 @@ import prometheus_client
 
 from nodegate import __version__
 from nodegate.cni import protocol
+from nodegate.loadbalancer.election import Election
 from nodegate.loadbalancer.leader import Leader
-from nodegate.loadbalancer.node_lease import Election
 from nodegate.loadbalancer.reporter import Reporter
 from nodegate.loadbalancer.virtual_ips.announcer import Announcer
 from nodegate.model import kinds
@@ -26,7 +26,7 @@ from nodegate.observe.checkups import Checkups
 from nodegate.observe.drops import Drops
 from nodegate.observe.overview import Overview
 from nodegate.plan.node import NodePlan
-from nodegate.pods.cni_server import CniService
+from nodegate.pods.cni_server import CniServer
 from nodegate.pods.forwarding_advice import ForwardingAdvice
 from nodegate.pods.handshake import Handshake
 from nodegate.pods.peer_server import PeerServer
@@ -39,7 +39,7 @@ from nodegate.support import failures
 from nodegate_dataplane.nft import guard
 
 from .chainer import Chainer
-from .commit_loop import Applier
+from .commit_loop import CommitLoop
 from .control import Control
 from .fast_path import FastPath
 from .helped_flows import HelpedFlows
@@ -60,37 +60,37 @@ class Agent:
         chosen_guard, self.unguarded_because = guard.choose(options.flush_guard, options.host_root)
         if self.unguarded_because:
             log.warning("our tables are not guarded against flush ruleset, because %s", self.unguarded_because)
-        self.applier = applier = Applier(plan, chosen_guard)
+        self.commits = commits = CommitLoop(plan, chosen_guard)
         self.source = self._open_source()
-        self._follower, sweeper = HostFollower(applier), Sweeper(applier)
-        self.reporter = Reporter(applier, store, api, options.lease_namespace)
-        self._chainer = Chainer(applier, options, api)
-        self.fast_path = FastPath(applier, self._follower, sweeper)
-        self.announcer = Announcer(applier, plan.balancer, self._follower) if plan.balancer else None
+        self._follower, sweeper = HostFollower(commits), Sweeper(commits)
+        self.reporter = Reporter(commits, store, api, options.lease_namespace)
+        self._chainer = Chainer(commits, options, api)
+        self.fast_path = FastPath(commits, self._follower, sweeper)
+        self.announcer = Announcer(commits, plan.balancer, self._follower) if plan.balancer else None
         self.election = Election(api, options.lease_namespace, settings.node) if api and plan.balancer else None
         self.handshake: Handshake | None = None
         self._leader: Leader | None = None
         self._sandboxes: Sandboxes | None = None
-        self._cni: CniService | None = None
+        self._cni: CniServer | None = None
         if plan.policy:
-            HelpedFlows(applier, self._follower)
-            ForwardingAdvice(applier, self._follower, self._drops, self._record_pod_event)
-            self._sandboxes = sandboxes = Sandboxes(applier, store, self._follower, options.cni_cache_dir)
+            HelpedFlows(commits, self._follower)
+            ForwardingAdvice(commits, self._follower, self._drops, self._record_pod_event)
+            self._sandboxes = sandboxes = Sandboxes(commits, store, self._follower, options.cni_cache_dir)
             if api:
-                self.handshake = Handshake(applier, store, sandboxes, api, options.lease_namespace)
+                self.handshake = Handshake(commits, store, sandboxes, api, options.lease_namespace)
                 sandboxes.on_missed_add.append(self._report_missed_add)
-            self._cni = CniService(applier, self.source, store, self._follower, sandboxes, sweeper, self.handshake)
+            self._cni = CniServer(commits, self.source, store, self._follower, sandboxes, sweeper, self.handshake)
         self._overview = Overview(self)
-        applier.after_commit.append(lambda _: self._pass_to_leader())
+        commits.after_commit.append(lambda _: self._pass_to_leader())
 
     @property
     def unready(self) -> str:
         """Why the agent is not ready, if it is not. Losing the API server later is no reason: the rules still hold."""
-        if not self.applier.enforcing.is_set():
-            return self.applier.problem or self.source.problem or "waiting for the first sync"
+        if not self.commits.enforcing.is_set():
+            return self.commits.problem or self.source.problem or "waiting for the first sync"
         if self.plan.settings.node not in self.plan.cluster.nodes:
             return f"the cluster has no Node named {self.plan.settings.node}: check --node-name"
-        return self.applier.problem or self.applier.follow_up_problem or self._follower.problem or self._chainer.problem
+        return self.commits.problem or self.commits.follow_up_problem or self._follower.problem or self._chainer.problem
 
     def _open_source(self) -> ClusterSource | FolderSource:
         plan = self.plan
@@ -98,24 +98,24 @@ class Agent:
             watched = [kinds.NODE, kinds.POD, kinds.SERVICE]  # No pod may route for a Service's addresses.
             watched += [kinds.NAMESPACE, kinds.POLICY] if plan.policy else []
             watched += [kinds.SLICE] if plan.balancer else []
-            return ClusterSource(self._api, self.applier.sink, watched)
+            return ClusterSource(self._api, self.commits.sink, watched)
         assert self._options.manifests
-        source = FolderSource(self._options.manifests, plan, self.applier.sink)
-        self.applier.before_planning += [plan.follow_addresses, source.slices.settle]
+        source = FolderSource(self._options.manifests, plan, self.commits.sink)
+        self.commits.before_planning += [plan.follow_addresses, source.slices.settle]
         return source
 
     async def run(self) -> None:
-        options, applier = self._options, self.applier
+        options, commits = self._options, self.commits
         prometheus_client.REGISTRY.register(self._overview)
         self._start("probe", partial(probes.serve, options.http_host, options.http_port, lambda: self.unready))
         control = Control(options.run_dir, {"cni": self._answer_plugin, "status": self._answer_status}, self._drops)
         self._start("control socket", control.run)
         self._start("source", self.source.run)
-        self._start("systemd notification", probes.SystemdNotifier(applier.enforcing).run)
+        self._start("systemd notification", probes.SystemdNotifier(commits.enforcing).run)
         await asyncio.gather(self.reporter.restore(), self.source.synced())
         if self._sandboxes:
             self._sandboxes.review()
-        applier.start()
+        commits.start()
         self._follower.filter_bridges()
         # What has been read so far is long-lived, and the collector need not walk it again and again.
         gc.freeze()
@@ -130,12 +130,12 @@ class Agent:
             self._start("election", partial(self.election.run, self._lead))
         if self.handshake:
             self._start("handshake", self.handshake.run)
-            self._start("peer server", PeerServer(applier, lambda: self.source.is_current).run)
+            self._start("peer server", PeerServer(commits, lambda: self.source.is_current).run)
         if self._api:
-            self._start("check-up", Checkups(applier, options, self._api).run)
+            self._start("check-up", Checkups(commits, options, self._api).run)
 
     def _start(self, name: str, run: Callable[[], Awaitable[None]]) -> None:
-        self._tasks.create_task(supervise(name, run, self.applier.enforcing.is_set))
+        self._tasks.create_task(supervise(name, run, self.commits.enforcing.is_set))
 
     async def _answer_plugin(self, fields: dict[str, str]) -> bytes:
         return await self._cni.answer(fields) if self._cni else protocol.pass_through(fields)
@@ -177,7 +177,7 @@ async def run(settings: Settings, options: Options) -> None:
         try:
             if agent:
                 agent.reporter.save.now()
-                agent.applier.stop()
+                agent.commits.stop()
         finally:
             failures.exit_at_once(0)
 

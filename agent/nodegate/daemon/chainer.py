@@ -10,23 +10,23 @@ from nodegate.loadbalancer import status_patch
 from nodegate.model import kinds, names
 from nodegate.sources.api.client import Api, ApiError
 from nodegate.support import failures
-from nodegate.support.waiting import woken
+from nodegate.support.waiting import wait_and_clear
 from nodegate_dataplane.folders import FolderWatch
 
-from .commit_loop import Applier
+from .commit_loop import CommitLoop
 from .options import Options
 
 log = logging.getLogger(__name__)
 
 
 class Chainer:
-    def __init__(self, applier: Applier, options: Options, api: Api | None) -> None:
-        self._applier, self._plan, self._api = applier, applier.plan, api
+    def __init__(self, commits: CommitLoop, options: Options, api: Api | None) -> None:
+        self._commits, self._plan, self._api = commits, commits.plan, api
         self._conf_dir, self._bin_dir, self._run_dir = options.cni_conf_dir, options.cni_bin_dir, options.run_dir
         self.problem = "the plugin is not chained yet" if self._conf_dir and self._plan.policy else ""
         self._may_untaint = asyncio.Event()
         self._watch: FolderWatch | None = None  # Kept, so that a restart of `run` opens no second one.
-        applier.on_object.append(lambda kind, *_: self._may_untaint.set() if kind is kinds.NODE else None)
+        commits.on_object.append(lambda kind, *_: self._may_untaint.set() if kind is kinds.NODE else None)
 
     async def run(self) -> None:
         if not (self._conf_dir and self._bin_dir):
@@ -35,7 +35,7 @@ class Chainer:
             chaining.unchain(self._conf_dir)
             return
         # An agent that has never worked here must not become a condition for starting pods.
-        await self._applier.enforcing.wait()
+        await self._commits.enforcing.wait()
         self._watch = watch = self._watch or FolderWatch()
         is_installed = False
         while True:
@@ -55,7 +55,7 @@ class Chainer:
                 await asyncio.sleep(
                     0.1 if isinstance(error, chaining.NotChained) else 2
                 )  # A failed write wakes the watch.
-            await woken(watch.arrived, 2 if self.problem else None)
+            await wait_and_clear(watch.arrived, 2 if self.problem else None)
 
     def _chain(self, folder: Path) -> None:
         changed = chaining.chain(folder, str(self._run_dir))
@@ -66,7 +66,7 @@ class Chainer:
         self._may_untaint.set()
 
     async def remove_taint(self) -> None:
-        await self._applier.enforcing.wait()
+        await self._commits.enforcing.wait()
         while self._api:
             node, failed = self._plan.cluster.nodes.get(self._plan.settings.node), False
             if node and not self.problem and any(each.key == names.NOT_READY_TAINT for each in node.taints):
@@ -79,4 +79,4 @@ class Chainer:
                         failures.API_WRITES.failed("taint", f"cannot remove the taint {names.NOT_READY_TAINT}", error)
             if not failed:
                 failures.API_WRITES.resolved("taint")
-            await woken(self._may_untaint, 2 if failed else None)
+            await wait_and_clear(self._may_untaint, 2 if failed else None)

@@ -15,7 +15,7 @@ from nodegate.model import kinds
 from nodegate.model.objects import Object
 from nodegate.plan.node import NodePlan
 from nodegate.support import failures, metrics
-from nodegate.support.waiting import RETRY_SECONDS, Soon
+from nodegate.support.waiting import RETRY_SECONDS, Debounce
 from nodegate_dataplane.nft.guard import Guard
 from nodegate_dataplane.nft.notifications import TableWatch
 from nodegate_dataplane.nft.writer import Commit, Writer
@@ -35,7 +35,7 @@ def _planning(what: str) -> Iterator[None]:
         failures.exit_at_once(1)
 
 
-class Applier:
+class CommitLoop:
     def __init__(self, plan: NodePlan, guard: Guard = Guard.NONE) -> None:
         self.plan = plan
         self.writer = Writer(plan.ruleset, guard)
@@ -51,9 +51,9 @@ class Applier:
         self._pending_since: float | None = None
         self._causes: list[str] = []
         self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
-        self._retry = Soon(self.flush, RETRY_SECONDS)
+        self._retry = Debounce(self.flush, RETRY_SECONDS)
         self._failed_steps: dict[object, Callable[[], None]] = {}  # By observer: the call to make again.
-        self._retry_steps = Soon(self._run_failed_steps, RETRY_SECONDS)
+        self._retry_steps = Debounce(self._run_failed_steps, RETRY_SECONDS)
 
     @property
     def follow_up_problem(self) -> str:

@@ -3,15 +3,15 @@
 import asyncio
 import logging
 
-from nodegate.model.directory import Holder
-from nodegate.support.waiting import Soon
+from nodegate.model.directory import Owner
+from nodegate.support.waiting import Debounce
 from nodegate_bpf import loader
 from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.netlink import tc
 from nodegate_dataplane.netlink.links import Link
 from nodegate_dataplane.nft.writer import Commit
 
-from .commit_loop import Applier
+from .commit_loop import CommitLoop
 from .host_follower import HostFollower
 from .sweeper import Sweeper
 
@@ -19,15 +19,15 @@ log = logging.getLogger(__name__)
 
 
 class FastPath:
-    def __init__(self, applier: Applier, follower: HostFollower, sweeper: Sweeper) -> None:
+    def __init__(self, commits: CommitLoop, follower: HostFollower, sweeper: Sweeper) -> None:
         self.programs: loader.Programs | None = None
         self.problem = ""
         self._attached: dict[int, str] = {}
         self._pods_changed = False
-        self._applier, self._plan, self._follower, self._sweeper = applier, applier.plan, follower, sweeper
+        self._commits, self._plan, self._follower, self._sweeper = commits, commits.plan, follower, sweeper
 
     async def run(self) -> None:
-        await self._applier.enforcing.wait()
+        await self._commits.enforcing.wait()
         if self._plan.settings.fast_path:
             try:
                 self.programs = await asyncio.to_thread(loader.load)
@@ -39,12 +39,12 @@ class FastPath:
             return
         log.info("the fast path is loaded")
         self._plan.address_observers.append(self._address_changed)
-        self._applier.after_commit.append(self._committed)
+        self._commits.after_commit.append(self._committed)
         self._sweeper.after_sweep.append(programs.forget_flows)
-        self._follower.on_change.append(Soon(self._follow_links, 0.05))
+        self._follower.on_change.append(Debounce(self._follow_links, 0.05))
         self._follow_links()
 
-    def _address_changed(self, address: str, old: Holder | None) -> None:
+    def _address_changed(self, address: str, old: Owner | None) -> None:
         self._pods_changed |= address in self._plan.directory.local or bool(old and old.attachment)
 
     def _committed(self, commit: Commit | None) -> None:
@@ -76,9 +76,9 @@ class FastPath:
         host, plan = self._follower.host, self._plan
         named = {each.name: each for each in host.links.values()}
         wanted = {
-            named[each.port].number: each.mac
+            named[each.host_interface].number: each.mac
             for each in plan.directory.attachments.values()
-            if each.port in named and each.mac and not each.pod.shaped
+            if each.host_interface in named and each.mac and not each.pod.shaped
         }
         return wanted | {
             each.number: "" for each in self._uplinks() if each and len(each.mac) == 17 and each.name != "lo"
@@ -89,6 +89,8 @@ class FastPath:
             return [uplink]
         # With no Node object: whatever has an address and is no part of the pod network.
         host = self._follower.host
-        ports = {name for each in self._plan.directory.attachments.values() for name in (each.port, each.bridge)}
+        ports = {
+            name for each in self._plan.directory.attachments.values() for name in (each.host_interface, each.bridge)
+        }
         addressed = (host.links.get(each.link) for each in host.addresses.values() if ":" not in each.address)
         return [each for each in addressed if each and each.name not in ports and each.kind not in ("bridge", "vxlan")]

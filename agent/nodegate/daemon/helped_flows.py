@@ -5,18 +5,18 @@ from nodegate.policy.compiler import helpers
 from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane.nft import elements
 
-from .commit_loop import Applier
+from .commit_loop import CommitLoop
 from .host_follower import HostFollower
 
 
 class HelpedFlows:
-    def __init__(self, applier: Applier, follower: HostFollower) -> None:
-        self._applier, self._plan, self._host = applier, applier.plan, follower.host
+    def __init__(self, commits: CommitLoop, follower: HostFollower) -> None:
+        self._commits, self._plan, self._host = commits, commits.plan, follower.host
         self._any_is_open = True  # Unknown at the start.
         self._any_is_forbidden = False
         self._last_count = 0
-        applier.before_commit.append(self._judge)
-        applier.after_repair.append(self._count_was_lost)
+        commits.before_commit.append(self._judge)
+        commits.after_repair.append(self._count_was_lost)
 
     def _count_was_lost(self) -> None:
         self._any_is_open = True
@@ -26,7 +26,7 @@ class HelpedFlows:
         ruleset = self._plan.ruleset
         if not (ruleset.may_forbid or (self._any_is_forbidden and ruleset.delta())):
             return
-        counted = elements.read(self._applier.writer.reader, helpers.HELPED_FLOWS.id)
+        counted = elements.read(self._commits.writer.reader, helpers.HELPED_FLOWS.id)
         count = sum(element.packets for element in counted)
         if not self._any_is_open and count == self._last_count:
             return

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from nodegate.model import nets
 from nodegate.model.objects import Port
 from nodegate.services.maps import NEVER_ANSWERED
-from nodegate.support.waiting import RETRY_SECONDS, Soon
+from nodegate.support.waiting import RETRY_SECONDS, Debounce
 from nodegate_dataplane.netlink import links
 from nodegate_dataplane.netlink.links import Link
 from nodegate_dataplane.netlink.listeners import listeners
 
-from .commit_loop import Applier
+from .commit_loop import CommitLoop
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +24,19 @@ NO_BRIDGE_NETFILTER = (
 
 
 class HostFollower:
-    def __init__(self, applier: Applier) -> None:
+    def __init__(self, commits: CommitLoop) -> None:
         self.host = links.Host()
         self.on_change: list[Callable[[], None]] = []
-        self._applier, self._plan = applier, applier.plan
+        self._commits, self._plan = commits, commits.plan
         self._bridges: list[Link] = []
-        self._look_again = Soon(self._reread_listeners, 5)
+        self._look_again = Debounce(self._reread_listeners, 5)
         self._unfiltered = ""  # Why netfilter could not be turned on for a bridge.
-        self._filter_again = Soon(self.filter_bridges, RETRY_SECONDS)
+        self._filter_again = Debounce(self.filter_bridges, RETRY_SECONDS)
         self._is_update_unfinished = False
-        self._update_again = Soon(self.update, RETRY_SECONDS)
+        self._update_again = Debounce(self.update, RETRY_SECONDS)
         asyncio.get_running_loop().add_reader(self.host.socket, self.update)
-        applier.before_planning.append(self._before_planning)
-        applier.after_commit.append(lambda _: self._after_commit())
+        commits.before_planning.append(self._before_planning)
+        commits.after_commit.append(lambda _: self._after_commit())
         self._follow_addresses()
 
     @property
@@ -74,7 +74,7 @@ class HostFollower:
         return self.host.links.get(found.link) if found else None
 
     def filter_bridges(self) -> None:
-        if not (self._plan.policy and self._applier.enforcing.is_set()):
+        if not (self._plan.policy and self._commits.enforcing.is_set()):
             return
         directory = self._plan.directory
         ranges = directory.own_ranges()
@@ -96,7 +96,7 @@ class HostFollower:
     def _follow_addresses(self) -> None:
         every_address = frozenset(found.address for found in self.host.addresses.values())
         if self._plan.policy and self._plan.policy.forwarders.set_host_addresses(every_address):
-            self._applier.schedule("the node's addresses")
+            self._commits.schedule("the node's addresses")
         if balancer := self._plan.balancer:
             ipvs, before = self.host.named(_IPVS_LINK), balancer.answering
             own = (
@@ -106,21 +106,21 @@ class HostFollower:
             )
             balancer.set_addresses({each.address for each in own if not nets.within(each.address, NEVER_ANSWERED)})
             if balancer.answering != before:
-                self._applier.schedule("the node's addresses")
+                self._commits.schedule("the node's addresses")
 
     def _before_planning(self) -> None:
         if self._plan.balancer and self._plan.balancer.has_new_claims:
             self._plan.balancer.set_listeners(_listening())
 
     def _after_commit(self) -> None:
-        if self._plan.balancer and self._plan.balancer.arbiter.refused:
+        if self._plan.balancer and self._plan.balancer.port_claims.refused:
             self._look_again()
 
     def _reread_listeners(self) -> None:
         """The kernel does not announce that a daemon has stopped."""
         assert self._plan.balancer
         self._plan.balancer.set_listeners(_listening())
-        self._applier.schedule("the host's listeners")
+        self._commits.schedule("the host's listeners")
 
 
 def _listening() -> set[Port]:

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from nodegate.cni import files, removal
+from nodegate.model.digest import digest
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Attachment
-from nodegate.rules.sets import digest
 
 log = logging.getLogger(__name__)
 

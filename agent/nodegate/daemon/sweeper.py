@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from nodegate.loadbalancer.planner import Balancer
+from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import nets
-from nodegate.model.directory import Holder
+from nodegate.model.directory import Owner
 from nodegate.model.objects import Port
 from nodegate.policy.compiler import interfaces, untracked
 from nodegate.rules.sets import BALANCED
@@ -26,7 +26,7 @@ from nodegate_dataplane.netlink.conntrack import Flow
 from nodegate_dataplane.nft import elements
 from nodegate_dataplane.nft.writer import Commit
 
-from .commit_loop import Applier
+from .commit_loop import CommitLoop
 from .old_marks import OldMarks
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ _IFNAMSIZ = 16
 
 
 class Sweeper:
-    def __init__(self, applier: Applier) -> None:
+    def __init__(self, commits: CommitLoop) -> None:
         self.after_sweep: list[Callable[[], None]] = []
-        self._applier, self._plan = applier, applier.plan
+        self._commits, self._plan = commits, commits.plan
         # An ADD can wait for the first, so the balancer's long sweeps have their own.
         self._for_pods, self._for_services = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._vacated: set[str] = set()
@@ -47,9 +47,9 @@ class Sweeper:
         self._gated_ranges: tuple[nets.Range, ...] | None = None  # None until the first commit.
         self._old_marks: OldMarks | None = None
         self._plan.address_observers.append(self._address_changed)
-        applier.before_planning.append(self._look_for_old_marks)
-        applier.after_commit.append(self._committed)
-        applier.after_repair.append(self._sweep_everything)
+        commits.before_planning.append(self._look_for_old_marks)
+        commits.after_commit.append(self._committed)
+        commits.after_repair.append(self._sweep_everything)
 
     def sweep_address(self, address: str) -> None:
         """After the next commit."""
@@ -61,10 +61,10 @@ class Sweeper:
 
     def _look_for_old_marks(self) -> None:
         if self._gated_ranges is None and not self._old_marks:
-            self._old_marks = OldMarks.find(self._applier.writer)
+            self._old_marks = OldMarks.find(self._commits.writer)
 
-    def _address_changed(self, address: str, old: Holder | None) -> None:
-        if self._plan.policy and self._applier.enforcing.is_set() and self._plan.directory.was_vacated(address, old):
+    def _address_changed(self, address: str, old: Owner | None) -> None:
+        if self._plan.policy and self._commits.enforcing.is_set() and self._plan.directory.was_vacated(address, old):
             self._vacated.add(address)
             self._plan.policy.set_vacated(address, True)
 
@@ -83,9 +83,9 @@ class Sweeper:
         elif ranges != self._gated_ranges:
             self._sweep_unknown_pods()
         self._gated_ranges = ranges
-        if balancer and balancer.programmed.before:
-            before, now = balancer.programmed.before, balancer.programmed.at
-            balancer.programmed.before = {}
+        if balancer and balancer.frontends.before:
+            before, now = balancer.frontends.before, balancer.frontends.by_key
+            balancer.frontends.before = {}
             if not is_first and (places := stale_backends.datagram_places(before, now)):
                 changed = {place: now.get(place) for place in places}
                 finding = partial(stale_flows.of_lost_backends, changed, balancer.answering, None)
@@ -106,7 +106,7 @@ class Sweeper:
             def was_balanced(flow: Flow) -> bool:
                 return flow.has_label(BALANCED) or bool(old_marks and old_marks.was_balanced(flow))
 
-            now = dict(balancer.programmed.at)
+            now = dict(balancer.frontends.by_key)
             finding = partial(stale_flows.of_lost_backends, now, balancer.answering, was_balanced)
             self._start(self._delete_unless_served(balancer, finding))
             right = stale_backends.may_stick(now.values())
@@ -121,8 +121,8 @@ class Sweeper:
 
     def _forget_macs_of_lost_ports(self) -> None:
         """So that a VM may come back behind another pod with the same MAC."""
-        writer = self._applier.writer
-        present = {attachment.port for attachment in self._plan.directory.attachments.values()}
+        writer = self._commits.writer
+        present = {attachment.host_interface for attachment in self._plan.directory.attachments.values()}
         keys = [element.key for element in elements.read(writer.reader, interfaces.OTHER_MACS_BY_PORT.id)]
         if lost := [key for key in keys if key[:_IFNAMSIZ].rstrip(b"\0").decode() not in present]:
             writer.forget(interfaces.OTHER_MACS.id, [key[_IFNAMSIZ : _IFNAMSIZ + 6] for key in lost])
@@ -130,7 +130,7 @@ class Sweeper:
 
     def _forget_untracked_requests(self, is_vacated: Callable[[str], bool]) -> None:
         """These entries do for untracked packets what conntrack's do for the others."""
-        writer = self._applier.writer
+        writer = self._commits.writer
         for version, requests in untracked.REQUESTS_SEEN.items():
             keys = [element.key for element in elements.read(writer.reader, requests.id)]
             if stale := [key for key in keys if any(map(is_vacated, untracked.addresses_in(key, version)))]:
@@ -143,7 +143,7 @@ class Sweeper:
                 del self._pending[address]
                 if self._plan.policy and address != _UNKNOWN and address not in self._vacated:
                     self._plan.policy.set_vacated(address, False)
-                    self._applier.schedule(f"the end of the flows of {address}")
+                    self._commits.schedule(f"the end of the flows of {address}")
 
         task = self._pending[address] = self._start(sweep())
 
@@ -169,25 +169,25 @@ class Sweeper:
         for step in self.after_sweep:
             step()
 
-    async def _delete_unless_served(self, balancer: Balancer, finding: Callable[[], Iterable[Flow]]) -> None:
+    async def _delete_unless_served(self, balancer: LoadBalancerPlanner, finding: Callable[[], Iterable[Flow]]) -> None:
         """`finding` works on a snapshot, so it also finds the flows to a backend that has come since."""
         found = await self._in_thread(self._for_services, lambda: list(finding()))
-        now = balancer.programmed.at
+        now = balancer.frontends.by_key
         stale = [flow for flow in found if not stale_flows.is_served(flow, now, balancer.answering)]
         await self._delete(self._for_services, lambda: stale)
 
-    async def _unstick(self, is_stale: Callable[[stale_backends.Stuck], bool]) -> None:
+    async def _unstick(self, is_stale: Callable[[stale_backends.AffinityEntry], bool]) -> None:
         for version in nets.VERSIONS:
             keys = await self._in_thread(self._for_services, partial(_stale_affinity, version, is_stale))
             # Only the writer's socket may write, and that belongs to this thread.
-            for affinity_map in (maps.STUCK_ADDRESS[version], maps.STUCK_PORT[version]) if keys else ():
-                self._applier.writer.forget(affinity_map.id, keys)
+            for affinity_map in (maps.AFFINITY_ADDRESS[version], maps.AFFINITY_PORT[version]) if keys else ():
+                self._commits.writer.forget(affinity_map.id, keys)
 
 
-def _stale_affinity(version: int, is_stale: Callable[[stale_backends.Stuck], bool]) -> list[bytes]:
+def _stale_affinity(version: int, is_stale: Callable[[stale_backends.AffinityEntry], bool]) -> list[bytes]:
     with netlink.Netlink(netlink.NETFILTER) as link:
-        backend_ports = {e.key: int.from_bytes(e.data[:2]) for e in elements.read(link, maps.STUCK_PORT[version].id)}
-        entries = elements.read(link, maps.STUCK_ADDRESS[version].id)
+        backend_ports = {e.key: int.from_bytes(e.data[:2]) for e in elements.read(link, maps.AFFINITY_PORT[version].id)}
+        entries = elements.read(link, maps.AFFINITY_ADDRESS[version].id)
     stale = []
     for key, packed_address, *_ in entries:
         port = Port(elements.PROTOCOL_NAMES[key[8]], int.from_bytes(key[12:14]))

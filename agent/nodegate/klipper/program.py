@@ -12,7 +12,7 @@ from nodegate.model.objects import Port
 from nodegate.model.settings import Settings
 from nodegate.plan import hooks
 from nodegate.services import maps
-from nodegate.services.frontends import Frontend, Place
+from nodegate.services.frontends import Frontend, FrontendKey
 from nodegate.sources.decoding import read_core
 from nodegate_dataplane.netlink import links
 from nodegate_dataplane.nft.ruleset import Element, Ruleset
@@ -42,7 +42,9 @@ def frontends(environment: Mapping[str, str]) -> list[Frontend]:
     if not backends:
         raise Problem("DEST_IPS names no address")
     by_family = {v: tuple(each for each in backends if nets.version(each[0]) == v) for v in nets.VERSIONS}
-    return [Frontend("klipper", Place(v, "", port), found, None, ranges) for v, found in by_family.items() if found]
+    return [
+        Frontend("klipper", FrontendKey(v, "", port), found, None, ranges) for v, found in by_family.items() if found
+    ]
 
 
 def _take_turn() -> socket.socket:
@@ -62,14 +64,14 @@ def run(environment: Mapping[str, str]) -> None:
     stopping = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stopping)
     wanted = frontends(environment)
-    served = [each for each in wanted if links.forwards(each.place.version)]
+    served = [each for each in wanted if links.forwards(each.key.version)]
     for each in wanted:
         state = "is forwarded" if each in served else "is skipped, because this namespace does not forward that family"
-        log.info("%s over IPv%d %s", each.place.port, each.place.version, state)
+        log.info("%s over IPv%d %s", each.key.port, each.key.version, state)
     if not served:
         raise Problem("this namespace forwards no family of DEST_IPS: set the sysctl net.ipv4.ip_forward in the pod")
     settings, ruleset = Settings("", policy=False), Ruleset()
-    both = [maps.lane(version, False) for version in nets.VERSIONS]
+    both = [maps.service_maps(version, False) for version in nets.VERSIONS]
     fixed = (
         *hooks.parts(settings, hooks.InUse(source_ranges=True)),
         *maps.hooks(),
@@ -81,7 +83,7 @@ def run(environment: Mapping[str, str]) -> None:
     ruleset.put("ours", (element for each in served for element in each.elements()))
     with _take_turn():
         writer = Writer(ruleset)
-        listed, prefix = writer.listing().sets, f"{wanted[0].place.key} "
+        listed, prefix = writer.listing().sets, f"{wanted[0].key.as_text} "
         for name in (name for name in listed.keys() & ruleset.sets.values.keys() if "_node" in name.name):
             others = (each for each in listed[name].elements.items() if not f"{each[0]} ".startswith(prefix))
             ruleset.put(name, (Element(name, *each) for each in others))

@@ -14,13 +14,13 @@ from nodegate.sources.api.client import ApiError
 from nodegate.sources.api.reflector import Reflector
 from nodegate.sources.api.source import ClusterSource
 from nodegate.support import failures, metrics
-from nodegate.support.waiting import Backoff, until_one_ends, woken
+from nodegate.support.waiting import Backoff, until_one_ends, wait_and_clear
 
 from . import status_patch
 from .node_lease import NODE_LABEL
-from .node_reports import Roster
-from .planner import Balancer
-from .port_claims import Slot, token
+from .node_reports import NodeReports
+from .planner import LoadBalancerPlanner
+from .port_claims import ClaimedPort, token
 from .status import SERVING, Status, StatusPlanner
 
 log = logging.getLogger(__name__)
@@ -40,14 +40,18 @@ class _Written(NamedTuple):
 class Leader:
     """Lives for one term."""
 
-    def __init__(self, plan: NodePlan, balancer: Balancer, source: ClusterSource, lease_namespace: str) -> None:
+    def __init__(
+        self, plan: NodePlan, balancer: LoadBalancerPlanner, source: ClusterSource, lease_namespace: str
+    ) -> None:
         self.stale: set[str] = set()
         self.wake = asyncio.Event()
         self._settings, self._cluster, self._eligibility = plan.settings, plan.cluster, balancer.eligibility
         self._api, self._services = source.api, source.reflectors[kinds.SERVICE]
-        self._roster = Roster(self._reports_changed)
-        self._leases = Reflector(self._api, kinds.LEASE, self._roster.sink, lease_namespace, labelSelector=NODE_LABEL)
-        self._planner = StatusPlanner(plan.settings, plan.cluster, self._eligibility, self._roster.reports)
+        self._node_reports = NodeReports(self._reports_changed)
+        self._leases = Reflector(
+            self._api, kinds.LEASE, self._node_reports.sink, lease_namespace, labelSelector=NODE_LABEL
+        )
+        self._planner = StatusPlanner(plan.settings, plan.cluster, self._eligibility, self._node_reports.reports)
         self._by_token: dict[str, str] = {}
         self._tokens: dict[str, list[str]] = {}
         self._grants: dict[str, Grant] = {}
@@ -71,9 +75,9 @@ class Leader:
         backoff = Backoff(0.2, 10)
         while True:
             if self._leases.watching:
-                self._roster.expire()
+                self._node_reports.expire()
             else:
-                self._roster.postpone()
+                self._node_reports.postpone()
             for key in [key for key, when in self._later.items() if when <= time.monotonic()]:
                 del self._later[key]
                 self.stale.add(key)
@@ -83,7 +87,7 @@ class Leader:
                 await backoff.wait()
             elif not self.stale:
                 backoff.reset()
-                await woken(self.wake, 1 if self._later else 5)
+                await wait_and_clear(self.wake, 1 if self._later else 5)
 
     async def _reconcile_alone(self, key: str) -> bool:
         """One Service that raises must not keep the others from their status."""
@@ -155,7 +159,7 @@ class Leader:
         for each in self._tokens.pop(key, ()):
             self._by_token.pop(each, None)
         if service and service.is_load_balancer:
-            self._tokens[key] = [token(service.uid, Slot("", each.port)) for each in service.ports]
+            self._tokens[key] = [token(service.uid, ClaimedPort("", each.port)) for each in service.ports]
             self._by_token.update(dict.fromkeys(self._tokens[key], key))
         else:
             self._standing_by.discard(key)

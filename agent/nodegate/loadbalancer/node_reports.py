@@ -12,7 +12,7 @@ from . import report
 from .report import Report
 
 
-class Roster:
+class NodeReports:
     """`changed` gets the tokens on which a node's report now differs, or None where any Service may be affected."""
 
     def __init__(self, changed: Callable[[set[str] | None], None]) -> None:

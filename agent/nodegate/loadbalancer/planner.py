@@ -9,18 +9,18 @@ from nodegate.model.objects import Node, Pod, Port, Service, Slice
 from nodegate.model.settings import Settings
 from nodegate.rules.sets import SELF
 from nodegate.services import backends, maps
-from nodegate.services.frontends import Frontend, Place, Programmed
+from nodegate.services.frontends import Frontend, FrontendKey, Frontends
 from nodegate_dataplane.nft.ruleset import Element, Part, Ruleset
 
 from .eligibility import Eligibility
-from .port_claims import Arbiter, Claim, Slot
+from .port_claims import ClaimedPort, PortClaim, PortClaims
 
 
-class Balancer:
+class LoadBalancerPlanner:
     def __init__(self, settings: Settings, cluster: Cluster, ruleset: Ruleset) -> None:
         self.eligibility = Eligibility(settings, cluster)
-        self.arbiter = Arbiter(self._obstacle)
-        self.programmed = Programmed(ruleset)
+        self.port_claims = PortClaims(self._obstacle)
+        self.frontends = Frontends(ruleset)
         self.answering: frozenset[str] = frozenset()
         self.virtual: Index[str, Service] = Index()  # The Services served here on each virtual IP.
         self.touched: set[str] = set()  # Services whose status may have to change.
@@ -44,7 +44,7 @@ class Balancer:
         for port in new.node_ports if new else ():
             assert new
             self._node_ports.add(port, key, new)
-        self.arbiter.reconsider(port for each in (old, new) if each for port in each.node_ports)
+        self.port_claims.reconsider(port for each in (old, new) if each for port in each.node_ports)
         self._unclaimed.add(key)
 
     def slice_changed(self, old: Slice | None, new: Slice | None) -> None:
@@ -59,11 +59,11 @@ class Balancer:
         if old and old.host_ports and old.node == self._settings.node:
             for port in old.host_ports:
                 self._host_ports.discard(port, old.key)
-            self.arbiter.reconsider(old.host_ports)
+            self.port_claims.reconsider(old.host_ports)
         if new and new.host_ports and new.node == self._settings.node and not new.finished:
             for port in new.host_ports:
                 self._host_ports.add(port, new.key, new)
-            self.arbiter.reconsider(new.host_ports)
+            self.port_claims.reconsider(new.host_ports)
 
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         was_opt_in = self.eligibility.is_opt_in
@@ -74,7 +74,7 @@ class Balancer:
         self.touched.update(self._cluster.services)
 
     def set_listeners(self, ports: set[Port]) -> None:
-        self.arbiter.reconsider(ports ^ self._listeners)
+        self.port_claims.reconsider(ports ^ self._listeners)
         self._listeners = ports
 
     def set_addresses(self, addresses: set[str]) -> None:
@@ -84,17 +84,17 @@ class Balancer:
         if answering != self.answering:
             self.answering = answering
             self._ruleset.put("answering", (Element(maps.ANSWERING[nets.version(a)].id, a) for a in answering))
-            self._unplanned.update(k for k, each in self.arbiter.claims.items() if each.service.node_addresses)
+            self._unplanned.update(k for k, each in self.port_claims.claims.items() if each.service.node_addresses)
 
     def settle(self) -> None:
         for key in self._unclaimed:
-            self.arbiter.claim(key, self._claim(self._cluster.services.get(key)))
+            self.port_claims.claim(key, self._claim(self._cluster.services.get(key)))
         self.touched |= self._unclaimed
-        for key in self._unplanned | self._unclaimed | self.arbiter.decide():
+        for key in self._unplanned | self._unclaimed | self.port_claims.decide():
             self._plan(key)
         self._unclaimed.clear()
         self._unplanned.clear()
-        self.programmed.settle()
+        self.frontends.settle()
 
     def _obstacle(self, service: Service, port: Port) -> str:
         if service.claim_host_ports:
@@ -105,7 +105,7 @@ class Balancer:
             return f"the hostPort of pod {min(pods)}"
         return "a program that listens on the host" if port in self._listeners else ""
 
-    def _claim(self, service: Service | None) -> Claim | None:
+    def _claim(self, service: Service | None) -> PortClaim | None:
         node = self._cluster.nodes.get(self._settings.node)
         eligibility = self.eligibility
         if not (service and node and eligibility.is_ours(service)) or eligibility.exclusion(service, node):
@@ -113,15 +113,19 @@ class Balancer:
         ports, is_served = dict.fromkeys(each.port for each in service.ports), eligibility.is_served(service)
         if eligibility.uses_pool(service):
             addresses = filter(self._settings.pool_of, service.ingress if is_served else ())
-            return Claim(service, tuple(Slot(address, port) for address in addresses for port in ports))
+            return PortClaim(service, tuple(ClaimedPort(address, port) for address in addresses for port in ports))
         is_listed = not {*node.internal, *node.external}.isdisjoint(service.ingress)
         # While ServiceLB's pods go one by one, the ports are kept for the Service that has them.
         is_reserved = is_listed and eligibility.is_fronted(service)
         inherited = is_reserved or (is_listed and service.condition is None)
-        return Claim(service, tuple(Slot("", port) for port in ports), inherited) if is_served or is_reserved else None
+        return (
+            PortClaim(service, tuple(ClaimedPort("", port) for port in ports), inherited)
+            if is_served or is_reserved
+            else None
+        )
 
     def _plan(self, key: str) -> None:
-        claim = self.arbiter.claims[key] if key in self.arbiter.held else None
+        claim = self.port_claims.claims[key] if key in self.port_claims.held else None
         claim = claim if claim and self.eligibility.is_served(claim.service) else None
         for address in self._virtual_of.pop(key, ()):
             self.virtual.discard(address, key)
@@ -130,7 +134,7 @@ class Balancer:
             self._virtual_of[key] = virtual
             for address in virtual:
                 self.virtual.add(address, key, claim.service)
-        self.programmed.put(key, tuple(self._frontends(claim.service, virtual)) if claim else ())
+        self.frontends.put(key, tuple(self._frontends(claim.service, virtual)) if claim else ())
         self._ruleset.put(("service", key), self._address_parts(key, virtual) if claim else ())
 
     def _frontends(self, service: Service, virtual: set[str]) -> Iterator[Frontend]:
@@ -146,7 +150,7 @@ class Balancer:
                 here = [each for each in found if each[0].node == self._settings.node]
                 chosen = backends.usable(found), backends.usable(here) if service.local else None
                 for address in addresses:
-                    place = Place(version, address, port.port)
+                    place = FrontendKey(version, address, port.port)
                     yield Frontend(service.key, place, *chosen, service.source_ranges, service.affinity_seconds)
 
     def _address_parts(self, key: str, virtual: set[str]) -> Iterator[Part]:

@@ -12,44 +12,44 @@ from nodegate.model.index import Index
 from nodegate.model.objects import Port, Service
 
 
-class Slot(NamedTuple):
+class ClaimedPort(NamedTuple):
     address: str  # A virtual IP, or nothing for the node's addresses.
     port: Port
 
 
-class Claim(NamedTuple):
+class PortClaim(NamedTuple):
     service: Service
-    slots: tuple[Slot, ...]
+    slots: tuple[ClaimedPort, ...]
     inherited: bool = False  # ServiceLB's status says that it was served here.
 
 
 TOKEN_LENGTH = 8
 
 
-def token(uid: str, slot: Slot) -> str:
+def token(uid: str, slot: ClaimedPort) -> str:
     """A short name for "this Service holds this slot", which is stored and reported."""
     text = f"{uid} {slot.address} {slot.port}"
     return base64.b64encode(hashlib.blake2b(text.encode(), digest_size=6).digest()).decode()
 
 
-class Arbiter:
+class PortClaims:
     """`obstacle` names what else on the node has a port that a Service wants."""
 
     def __init__(self, obstacle: Callable[[Service, Port], str]) -> None:
-        self.claims: dict[str, Claim] = {}
+        self.claims: dict[str, PortClaim] = {}
         self.held: dict[str, tuple[str, ...]] = {}  # Each winner's tokens.
         self.refused: dict[str, str] = {}
         self.remembered: set[str] = set()  # Tokens from before a restart; they count until the first decision.
         self.revision = 0
         self._obstacle = obstacle
-        self._wanting: Index[Slot, Claim] = Index()
-        self._stale: set[Slot] = set()
+        self._wanting: Index[ClaimedPort, PortClaim] = Index()
+        self._stale: set[ClaimedPort] = set()
 
     @property
     def tokens(self) -> list[str]:
         return sorted(each for tokens in self.held.values() for each in tokens)
 
-    def claim(self, key: str, claim: Claim | None) -> None:
+    def claim(self, key: str, claim: PortClaim | None) -> None:
         if old := self.claims.pop(key, None):
             for slot in old.slots:
                 self._wanting.discard(slot, key)
@@ -63,11 +63,11 @@ class Arbiter:
             self._record(key, None, None)
 
     def reconsider(self, ports: Iterable[Port]) -> None:
-        self._stale.update(Slot("", each) for each in ports)
+        self._stale.update(ClaimedPort("", each) for each in ports)
 
     def decide(self) -> set[str]:
         """Return the Services that were looked at."""
-        rivals: dict[str, Claim] = {}
+        rivals: dict[str, PortClaim] = {}
         seen = set(self._stale)
         while self._stale:
             for key, claim in self._wanting[self._stale.pop()].items():
@@ -76,7 +76,7 @@ class Arbiter:
                 seen.update(claim.slots)
         ordered = sorted(rivals.values(), key=lambda each: each.service.age_order)
         tokens = {key: tuple(token(c.service.uid, slot) for slot in c.slots) for key, c in rivals.items()}
-        owners: dict[Slot, str] = {}
+        owners: dict[ClaimedPort, str] = {}
         for claim in ordered:
             key = claim.service.key
             for slot, each in zip(claim.slots, tokens[key], strict=True):
@@ -91,7 +91,7 @@ class Arbiter:
         self.remembered.clear()
         return set(rivals)
 
-    def _award(self, ordered: list[Claim], owners: dict[Slot, str]) -> dict[str, str]:
+    def _award(self, ordered: list[PortClaim], owners: dict[ClaimedPort, str]) -> dict[str, str]:
         refused: dict[str, str] = {}
         holders = set(owners.values())
         for claim in sorted(ordered, key=lambda each: each.service.key not in holders):
@@ -105,7 +105,7 @@ class Arbiter:
                 owners.update(dict.fromkeys(claim.slots, key))
         return refused
 
-    def _conflict(self, claim: Claim, owners: dict[Slot, str]) -> str:
+    def _conflict(self, claim: PortClaim, owners: dict[ClaimedPort, str]) -> str:
         for slot in claim.slots:
             owner = owners.get(slot)
             if owner and owner != claim.service.key:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from .port_claims import TOKEN_LENGTH, Arbiter, token
+from .port_claims import TOKEN_LENGTH, PortClaims, token
 
 _MAX_REASONS = 200  # An object's annotations hold 256 KiB in all.
 
@@ -18,13 +18,13 @@ class Report(msgspec.Struct, frozen=True):
     refuses: dict[str, str] = {}
 
 
-def encode(arbiter: Arbiter) -> str:
+def encode(port_claims: PortClaims) -> str:
     refuses = {
         token(claim.service.uid, claim.slots[0]): reason if number < _MAX_REASONS else ""
-        for number, (key, reason) in enumerate(sorted(arbiter.refused.items()))
-        for claim in [arbiter.claims[key]]
+        for number, (key, reason) in enumerate(sorted(port_claims.refused.items()))
+        for claim in [port_claims.claims[key]]
     }
-    return msgspec.json.encode(_Wire(holds="".join(arbiter.tokens), refuses=refuses)).decode()
+    return msgspec.json.encode(_Wire(holds="".join(port_claims.tokens), refuses=refuses)).decode()
 
 
 def decode(text: str | bytes) -> Report:

@@ -11,7 +11,7 @@ from nodegate.model.settings import Settings
 from nodegate.services import backends
 
 from .eligibility import Eligibility
-from .port_claims import Slot, token
+from .port_claims import ClaimedPort, token
 from .report import Report
 
 SERVING = "Serving"
@@ -42,7 +42,7 @@ class StatusPlanner:
 
     def on_nodes(self, service: Service) -> Status | None:
         """None means that no agent has reported on the Service yet."""
-        tokens = [token(service.uid, Slot("", each.port)) for each in service.ports]
+        tokens = [token(service.uid, ClaimedPort("", each.port)) for each in service.ports]
         with_endpoint = backends.nodes_with_ready_endpoint(self._cluster.slices_of[service.key].values())
         serving: list[Node] = []
         left_out: dict[str, tuple[str, str]] = {}

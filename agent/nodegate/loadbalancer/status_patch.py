@@ -1,12 +1,12 @@
-"""Every write that the agent makes to Services, Pods and Nodes."""
+"""Writes a Service's status."""
 
 from typing import Any
 
 import msgspec
 
 from nodegate.model import kinds, names
-from nodegate.model.objects import Pod, Published, Service
-from nodegate.sources.api.client import APPLY, MERGE, STRATEGIC, Api
+from nodegate.model.objects import Service
+from nodegate.sources.api.client import APPLY, STRATEGIC, Api
 from nodegate.sources.api.events import timestamp
 from nodegate.sources.decoding import wire
 
@@ -42,23 +42,3 @@ async def service_status(api: Api, service: Service, version: int, status: Statu
             ).metadata.resource_version
         patch["status"] = {"loadBalancer": {"ingress": ingress or None}, "conditions": [condition]}
     return await api.call("PATCH", path, patch, STRATEGIC)
-
-
-async def pod_addresses(api: Api, pod: Pod, published: Published) -> None:
-    condition = {
-        "type": names.ADDRESSES_CONDITION,
-        "status": str(bool(published.addresses)),
-        "message": str(published),
-        "lastTransitionTime": timestamp(),
-    }
-    # The UID makes the server refuse the write if the name now belongs to another pod.
-    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-    await api.call("PATCH", f"{kinds.POD.path(pod.namespace, pod.name)}/status", patch, STRATEGIC)
-
-
-async def remove_startup_taint(api: Api, name: str) -> None:
-    path = kinds.NODE.path(name=name)
-    node = msgspec.json.decode(await api.call("GET", path))
-    taints = [each for each in node["spec"].get("taints", ()) if each["key"] != names.NOT_READY_TAINT]
-    version = msgspec.convert(node, wire.Object).metadata.resource_version
-    await api.call("PATCH", path, {"metadata": {"resourceVersion": version}, "spec": {"taints": taints or None}}, MERGE)

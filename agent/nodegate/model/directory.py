@@ -18,7 +18,7 @@ from .pod_ranges import PodRanges, claimed_addresses
 _STRAY, _STATUS, _CONDITION, _ATTACHED = range(4)
 
 
-class Holder(NamedTuple):
+class Owner(NamedTuple):
     source: int
     order: int
     pod: Pod
@@ -39,18 +39,18 @@ class Holder(NamedTuple):
         return known.sandbox if known else ""
 
 
-class Directory:
+class AddressDirectory:
     def __init__(self, cluster: Cluster, node: str) -> None:
         self.cluster = cluster
         self.node = node
         self.ranges = PodRanges(node)
-        self.holders: dict[str, Holder] = {}
-        self.in_namespace: Index[str, Holder] = Index()
-        self.local: dict[str, Holder] = {}
+        self.owners: dict[str, Owner] = {}
+        self.in_namespace: Index[str, Owner] = Index()
+        self.local: dict[str, Owner] = {}
         self.attachments: dict[str, Attachment] = {}  # By pod UID.
-        self.changed: dict[str, Holder | None] = {}  # Each changed address, with its holder before.
+        self.changed: dict[str, Owner | None] = {}  # Each changed address, with its owner before.
         self._claimed: dict[str, tuple[str, ...]] = {}
-        self._outranked: Index[str, Holder] = Index()
+        self._outranked: Index[str, Owner] = Index()
 
     def pod_ranges(self, node: str) -> tuple[nets.Range, ...]:
         """A node's pod CIDRs, unless the pods show that the network does not use them."""
@@ -60,14 +60,14 @@ class Directory:
         """This node's, unless other nodes take their pods' addresses from them too."""
         return self.ranges.exclusively_own()
 
-    def claimants(self, address: str) -> list[Holder]:
-        return [self.holders[address], *self._outranked[address].values()] if address in self.holders else []
+    def claimants(self, address: str) -> list[Owner]:
+        return [self.owners[address], *self._outranked[address].values()] if address in self.owners else []
 
-    def was_vacated(self, address: str, old: Holder | None) -> bool:
+    def was_vacated(self, address: str, old: Owner | None) -> bool:
         """Whether a local sandbox has stopped holding the address."""
         if not old or old.is_stray or not (old.attachment or old.pod.node == self.node):
             return False
-        new = self.holders.get(address)
+        new = self.owners.get(address)
         return not new or new.pod.uid != old.pod.uid or bool(old.sandbox and new.sandbox and old.sandbox != new.sandbox)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -89,7 +89,7 @@ class Directory:
 
     def attach(self, attachment: Attachment) -> None:
         self.attachments[attachment.pod.uid] = attachment
-        self.ranges.set_added(attachment.pod.uid, attachment.addresses if attachment.sandbox else ())
+        self.ranges.set_added(attachment.pod.uid, () if attachment.is_from_status else attachment.addresses)
         self._claim(attachment.pod.uid, self.current(attachment.pod))
         self._follow_trust()
 
@@ -116,7 +116,7 @@ class Directory:
         for pod in self.ranges.pods_outside(self.node):
             self._claim(pod.uid, pod)
         for uid, attachment in self.attachments.items():
-            if not attachment.sandbox:
+            if attachment.is_from_status:
                 self._claim(uid, self.current(attachment.pod))
 
     def _belongs_to_a_node(self, address: str) -> bool:
@@ -124,21 +124,21 @@ class Directory:
             return True
         return any(self.ranges.trusted(node) for node in self.ranges.nodes_declaring(address))
 
-    def _claims_of(self, uid: str, pod: Pod | None) -> dict[str, Holder]:
+    def _claims_of(self, uid: str, pod: Pod | None) -> dict[str, Owner]:
         """What a pod claims, by address."""
         attachment = self.attachments.get(uid)
         if attachment:
-            claim = Holder(_ATTACHED, attachment.order, pod or attachment.pod, attachment)
-            if attachment.sandbox:
+            claim = Owner(_ATTACHED, attachment.order, pod or attachment.pod, attachment)
+            if not attachment.is_from_status:
                 return dict.fromkeys(attachment.addresses, claim)
-            # An attachment with no sandbox was made from the pod's status, and proves no more than that does.
+            # It proves no more than the pod's status does.
             return self._credible(claim, self.node, attachment.addresses)
         if pod is None:
             return {}
-        claim = Holder(_CONDITION, pod.published.order, pod) if pod.published else Holder(_STATUS, 0, pod)
+        claim = Owner(_CONDITION, pod.published.order, pod) if pod.published else Owner(_STATUS, 0, pod)
         return self._credible(claim, pod.node, claimed_addresses(pod))
 
-    def _credible(self, claim: Holder, node: str, addresses: tuple[str, ...]) -> dict[str, Holder]:
+    def _credible(self, claim: Owner, node: str, addresses: tuple[str, ...]) -> dict[str, Owner]:
         claims = {}
         for address in addresses:
             if not self.ranges.is_stray(node, address):
@@ -157,8 +157,8 @@ class Directory:
         if claims:
             self._claimed[uid] = tuple(claims)
 
-    def _settle(self, address: str, uid: str, claim: Holder | None) -> None:
-        old = self.holders.get(address)
+    def _settle(self, address: str, uid: str, claim: Owner | None) -> None:
+        old = self.owners.get(address)
         claims = {each.pod.uid: each for each in self.claimants(address) if each.pod.uid != uid}
         if claim:
             claims[uid] = claim
@@ -171,11 +171,11 @@ class Directory:
             return
         self.changed.setdefault(address, old)
         if old:
-            del self.holders[address]
+            del self.owners[address]
             self.in_namespace.discard(old.pod.namespace, address)
             self.local.pop(address, None)
         if new:
-            self.holders[address] = new
+            self.owners[address] = new
             self.in_namespace.add(new.pod.namespace, address, new)
             if new.attachment or new.pod.node == self.node:
                 self.local[address] = new

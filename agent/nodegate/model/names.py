@@ -1,4 +1,6 @@
-"""The label, annotation and condition keys that nodegate reads or writes."""
+"""The label, annotation and condition keys that nodegate reads or writes, and the names of its Leases."""
+
+from .digest import digest
 
 CLASS = "nodegate.dev/lb"
 ADDRESSES_CONDITION = "nodegate.dev/addresses"
@@ -28,3 +30,7 @@ K3S_ARGUMENTS = "k3s.io/node-args"
 
 # Earlier prefixes win.
 POOL_PREFIXES = ("nodegate.dev/", "metallb.io/", "metallb.universe.tf/")
+
+
+def node_lease_name(node: str) -> str:
+    return f"nodegate-node-{node if len(node) < 230 else digest(node)}"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from .nets import Range
 
@@ -225,11 +225,20 @@ class Attachment(Struct, frozen=True, gc=False, kw_only=True):
     addresses: tuple[str, ...]
     order: int
     former: tuple[str, ...] = ()  # The addresses that it had before DEL.
-    port: str = ""  # The host's end of the veth.
+    host_interface: str = field(name="port", default="")  # The host's end of the veth, where it is known.
     mac: str = ""
     bridge: str = ""
     bridge_is_private: bool = False
     dependents: tuple[str, ...] = ()  # The nodes whose rules have depended on it.
+
+    @property
+    def is_released(self) -> bool:
+        return not self.addresses
+
+    @property
+    def is_from_status(self) -> bool:
+        """Whether it was made from the pod's status, because no ADD and no cached result told of its sandbox."""
+        return not self.sandbox
 
     @property
     def published(self) -> Published:

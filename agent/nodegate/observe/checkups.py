@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.options import Options
 from nodegate.model import kinds
 from nodegate.model.objects import Node, Object
@@ -15,7 +15,7 @@ from nodegate.observe.doctor.facts import Facts, gather
 from nodegate.observe.doctor.finding import LEFTOVERS, Finding
 from nodegate.sources.api import events
 from nodegate.sources.api.client import Api
-from nodegate.support.waiting import woken
+from nodegate.support.waiting import wait_and_clear
 
 log = logging.getLogger(__name__)
 
@@ -25,23 +25,23 @@ _AFTER_LEFTOVERS_EVERY, _AFTER_LEFTOVERS_FOR = 30, 3600
 
 
 class Checkups:
-    def __init__(self, applier: Applier, options: Options, api: Api) -> None:
-        self._applier, self._options, self._api = applier, options, api
+    def __init__(self, commits: CommitLoop, options: Options, api: Api) -> None:
+        self._commits, self._options, self._api = commits, options, api
         self._due = asyncio.Event()
-        applier.on_object.append(self._object_changed)
+        commits.on_object.append(self._object_changed)
 
     def _object_changed(self, _kind: kinds.Kind, old: Object | None, new: Object | None) -> None:
         if isinstance(old, Node) and isinstance(new, Node) and old.k3s_arguments != new.k3s_arguments:
             self._due.set()
 
     async def run(self) -> None:
-        await self._applier.enforcing.wait()
-        plan, options, reported, watchful_until = self._applier.plan, self._options, set[Finding](), 0.0
+        await self._commits.enforcing.wait()
+        plan, options, reported, watchful_until = self._commits.plan, self._options, set[Finding](), 0.0
         await asyncio.sleep(0 if gather(plan.cluster, plan.settings.node).runs_k3s else 30)
         while True:
             facts = msgspec.structs.replace(
                 gather(plan.cluster, plan.settings.node),
-                is_enforcing=bool(plan.policy) and not self._applier.problem,
+                is_enforcing=bool(plan.policy) and not self._commits.problem,
                 does_policy=plan.settings.policy,
                 does_load_balancing=plan.settings.load_balancer,
                 cni_conf_dir=str(options.cni_conf_dir or ""),
@@ -62,7 +62,9 @@ class Checkups:
             reported = findings
             if any(each.check == LEFTOVERS for each in findings):
                 watchful_until = time.monotonic() + _AFTER_LEFTOVERS_FOR
-            await woken(self._due, _AFTER_LEFTOVERS_EVERY if time.monotonic() < watchful_until else _USUALLY_EVERY)
+            await wait_and_clear(
+                self._due, _AFTER_LEFTOVERS_EVERY if time.monotonic() < watchful_until else _USUALLY_EVERY
+            )
 
     async def _examine(self, facts: Facts) -> list[Finding]:
         command = (sys.executable, "-m", "nodegate.observe.doctor.examination", self._options.kubeconfig)

@@ -10,7 +10,7 @@ from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod, Port
 from nodegate.plan.node import NodePlan
 from nodegate.rules.denial import LOG_GROUP
-from nodegate.services.frontends import Place
+from nodegate.services.frontends import FrontendKey
 from nodegate.sources.api.events import timestamp
 from nodegate_dataplane.netlink import nflog
 
@@ -70,14 +70,14 @@ class Drops:
         if way == "reply":
             client, server, port = server, client, packet.source_port
         audit, cause = cause.startswith("audit_"), cause.removeprefix("audit_")
-        holders = [self._plan.directory.holders.get(each) for each in (client, server)]
+        owners = [self._plan.directory.owners.get(each) for each in (client, server)]
         isolated = self._pod_at(server if cause == "ingress" else client) if cause in ("ingress", "egress") else None
         policies = [policy.key for policy in self._plan.cluster.isolating(isolated, cause)] if isolated else []
         if cause == "source_range":
             detail = f"outside the source ranges of {self._service(server, Port(packet.protocol, port))}"
         else:
             detail = _MEANINGS.get(cause) or f"isolated by {', '.join(policies)}"
-        names = [each.pod.key if each else None for each in holders]
+        names = [each.pod.key if each else None for each in owners]
         return {
             "time": timestamp("milliseconds"),
             "from": {"address": client, "pod": names[0]},
@@ -92,11 +92,11 @@ class Drops:
 
     def _pod_at(self, address: str) -> Pod | None:
         """The pod whose policies apply at an address: its owner, or the one that routes for it."""
-        if holder := self._plan.directory.holders.get(address):
-            return holder.pod
+        if owner := self._plan.directory.owners.get(address):
+            return owner.pod
         return self._plan.policy.forwarders.pod_routing(address) if self._plan.policy else None
 
     def _service(self, address: str, port: Port) -> str:
-        at = self._plan.balancer.programmed.at if self._plan.balancer else {}
-        places = (Place(nets.version(address), each, port) for each in (address, ""))
+        at = self._plan.balancer.frontends.by_key if self._plan.balancer else {}
+        places = (FrontendKey(nets.version(address), each, port) for each in (address, ""))
         return next((f"Service {at[each].service}" for each in places if each in at), "its Service")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from nodegate import __version__
-from nodegate.loadbalancer.planner import Balancer
+from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import nets
 from nodegate.model.objects import Service
 from nodegate.policy.compiler.views import DIRECTIONS
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Overview:
     def __init__(self, agent: Agent) -> None:
         self._agent, self._plan = agent, agent.plan
-        self._reader = agent.applier.writer.reader
+        self._reader = agent.commits.writer.reader
 
     def status(self) -> dict[str, Any]:
         agent, settings, fast = self._agent, self._plan.settings, self._agent.fast_path
@@ -36,16 +36,16 @@ class Overview:
             "node": settings.node,
             "version": __version__,
             "ready": not agent.unready,
-            "synced": agent.applier.enforcing.is_set() and agent.source.is_current,
+            "synced": agent.commits.enforcing.is_set() and agent.source.is_current,
             "problems": self._problems(),
             "leader": agent.election.leader if agent.election else None,
-            "enforcesPolicy": settings.policy and agent.applier.enforcing.is_set() and not agent.applier.problem,
+            "enforcesPolicy": settings.policy and agent.commits.enforcing.is_set() and not agent.commits.problem,
             "resourceVersions": {each.kind.plural: each.cache.version for each in self._reflectors()},
             "jobs": {"policy": settings.policy, "loadBalancer": settings.load_balancer},
             "audit": settings.audit,
             "skippedPeers": sorted(agent.handshake.peers.skipped) if agent.handshake else [],
             "fastPath": {"state": state, **(fast.programs.carried()._asdict() if fast.programs else {})},
-            "flushGuard": {"kind": agent.applier.writer.guard.value, "reason": agent.unguarded_because},
+            "flushGuard": {"kind": agent.commits.writer.guard.value, "reason": agent.unguarded_because},
             "virtualIPs": self._virtual_ips(),
             "drops": self._drops(),
             "services": list(self._services()),
@@ -62,7 +62,7 @@ class Overview:
         return source.reflectors.values() if isinstance(source, ClusterSource) else ()
 
     def _left_out(self) -> Iterator[str]:
-        return (f"nftables refuses: {each}" for each in self._agent.applier.writer.left_out)
+        return (f"nftables refuses: {each}" for each in self._agent.commits.writer.left_out)
 
     def _virtual_ips(self) -> list[str]:
         announcer = self._agent.announcer
@@ -71,7 +71,9 @@ class Overview:
 
     def _connections(self) -> Counter[str]:
         found: Counter[str] = Counter()
-        for lane in (maps.lane(version, by_address) for version in nets.VERSIONS for by_address in (False, True)):
+        for lane in (
+            maps.service_maps(version, by_address) for version in nets.VERSIONS for by_address in (False, True)
+        ):
             for each in elements.read(self._reader, lane.ports.id):
                 found[each.comment] += each.packets
         return found
@@ -87,7 +89,7 @@ class Overview:
         balancer, connections = self._plan.balancer, self._connections()
         for key, service in sorted(self._plan.cluster.services.items()):
             if balancer and balancer.eligibility.is_ours(service):
-                frontends = balancer.programmed.by_service.get(key, ())
+                frontends = balancer.frontends.by_service.get(key, ())
                 yield {
                     "name": key,
                     "ports": [str(each.port) for each in service.ports],
@@ -98,16 +100,16 @@ class Overview:
                     "waiting": self._waiting(balancer, service),
                 }
 
-    def _waiting(self, balancer: Balancer, service: Service) -> str | None:
+    def _waiting(self, balancer: LoadBalancerPlanner, service: Service) -> str | None:
         node, eligibility = self._plan.cluster.nodes.get(self._plan.settings.node), balancer.eligibility
-        frontends = balancer.programmed.by_service.get(service.key, ())
+        frontends = balancer.frontends.by_service.get(service.key, ())
         if reason := eligibility.standby(service):
             return f"standing by: {reason}"
         if not node:
             return "the cluster has no Node of this name"
         if reason := eligibility.exclusion(service, node):
             return f"this node is left out: {reason}"
-        if reason := balancer.arbiter.refused.get(service.key) or service.problem:
+        if reason := balancer.port_claims.refused.get(service.key) or service.problem:
             return reason
         if not frontends:
             told = service.condition.message if service.condition else ""
@@ -121,13 +123,13 @@ class Overview:
     def _pods(self) -> list[dict[str, Any]]:
         plan, found = self._plan, dict[str, dict[str, Any]]()
         creditors = self._agent.handshake.creditors if self._agent.handshake else {}
-        for address, holder in sorted(
+        for address, owner in sorted(
             plan.directory.local.items(), key=lambda each: (each[1].pod.key, nets.order(each[0]))
         ):
-            pod = holder.pod
+            pod = owner.pod
             if plan.policy and pod.uid not in found:
                 policies = {way: [each.key for each in plan.cluster.isolating(pod, way)] for way in DIRECTIONS}
-                facts = {"audit": plan.policy.audits(pod.namespace), "hadAdd": bool(holder.attachment)}
+                facts = {"audit": plan.policy.audits(pod.namespace), "hadAdd": bool(owner.attachment)}
                 found[pod.uid] = {"name": pod.key, "addresses": [], "heldFor": [], **policies, **facts}
             if plan.policy:
                 found[pod.uid]["addresses"].append(address)
@@ -148,7 +150,7 @@ class Overview:
             (
                 "refused_services",
                 "Services whose ports are taken here.",
-                len(plan.balancer.arbiter.refused) if plan.balancer else 0,
+                len(plan.balancer.port_claims.refused) if plan.balancer else 0,
             ),
             ("virtual_ips", "Virtual IPs held or routed here.", len(self._virtual_ips())),
             ("flush_guarded", "Whether flush ruleset leaves our rules in force.", not agent.unguarded_because),

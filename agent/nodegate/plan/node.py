@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from nodegate.loadbalancer.planner import Balancer
+from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import kinds, nets
 from nodegate.model.cluster import Cluster
-from nodegate.model.directory import Directory, Holder
+from nodegate.model.directory import AddressDirectory, Owner
 from nodegate.model.objects import Object
 from nodegate.model.settings import Settings
 from nodegate.policy.compiler.planner import PolicyPlanner
@@ -21,14 +21,14 @@ class NodePlan:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.cluster = Cluster()
-        self.directory = Directory(self.cluster, settings.node)
+        self.directory = AddressDirectory(self.cluster, settings.node)
         self.ruleset = Ruleset()
         self.dependents = Dependents(self.cluster, settings.node)
         self.dependents_may_differ = False
         self.policy = PolicyPlanner(settings, self.directory, self.ruleset) if settings.policy else None
-        self.balancer = Balancer(settings, self.cluster, self.ruleset) if settings.load_balancer else None
-        # Each is told of an address whose holder has changed, and of the holder before.
-        self.address_observers: list[Callable[[str, Holder | None], None]] = []
+        self.balancer = LoadBalancerPlanner(settings, self.cluster, self.ruleset) if settings.load_balancer else None
+        # Each is told of an address whose owner has changed, and of the owner before.
+        self.address_observers: list[Callable[[str, Owner | None], None]] = []
         self._local: set[str] = set()
         self._pod_ranges: tuple[nets.Range, ...] = ()
         self._in_use = hooks.InUse()
@@ -97,7 +97,7 @@ class NodePlan:
         if self.balancer:
             self.balancer.settle()
         in_use = hooks.InUse(
-            source_ranges=bool(self.balancer and self.balancer.programmed.has_source_ranges),
+            source_ranges=bool(self.balancer and self.balancer.frontends.has_source_ranges),
             forwarders=bool(self.policy and self.policy.forwarders.ranges),
         )
         if in_use != self._in_use:

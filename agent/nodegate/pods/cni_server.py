@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from nodegate.cni import plugin, protocol
 from nodegate.cni.protocol import CniError, Request
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.host_follower import HostFollower
 from nodegate.daemon.store import Store, pod_record
 from nodegate.daemon.sweeper import Sweeper
@@ -36,10 +36,10 @@ def _phase(name: str) -> Iterator[None]:
     metrics.ADD.labels(name).observe(time.perf_counter() - began)
 
 
-class CniService:
+class CniServer:
     def __init__(
         self,
-        applier: Applier,
+        commits: CommitLoop,
         source: ClusterSource | FolderSource,
         store: Store,
         follower: HostFollower,
@@ -47,9 +47,9 @@ class CniService:
         sweeper: Sweeper,
         handshake: Handshake | None,
     ) -> None:
-        self._applier, self._source, self._store, self._follower = applier, source, store, follower
+        self._commits, self._source, self._store, self._follower = commits, source, store, follower
         self._sandboxes, self._sweeper, self._handshake = sandboxes, sweeper, handshake
-        self._plan = applier.plan
+        self._plan = commits.plan
         self._looking_up: set[str] = set()  # Sandboxes whose ADD is waiting, until a DEL overtakes it.
 
     async def answer(self, fields: dict[str, str]) -> bytes:
@@ -92,16 +92,16 @@ class CniService:
             raise CniError(plugin.UNAVAILABLE if request.command == "STATUS" else plugin.TRY_LATER, problem)
         elif request.command == "CHECK" and not (known and known.interface != request.interface):
             pod = known.pod if known else self._sandboxes.find_pod(request)
-            holders = (self._plan.directory.local.get(each) for each in request.wiring.addresses)
-            if not pod or not all(each and each.pod.uid == pod.uid for each in holders):
+            owners = (self._plan.directory.local.get(each) for each in request.wiring.addresses)
+            if not pod or not all(each and each.pod.uid == pod.uid for each in owners):
                 raise CniError(_POD_IS_CUT_OFF, "the sandbox's addresses are not in the rules")
-        if self._applier.enforcing.is_set() and request.command in ("DEL", "GC"):
-            self._applier.flush(request.command)
+        if self._commits.enforcing.is_set() and request.command in ("DEL", "GC"):
+            self._commits.flush(request.command)
 
     def _problem(self) -> str:
-        if not self._applier.enforcing.is_set():
-            return self._applier.problem or self._source.problem or "the agent has not finished its first sync"
-        return self._applier.problem or self._follower.problem
+        if not self._commits.enforcing.is_set():
+            return self._commits.problem or self._source.problem or "the agent has not finished its first sync"
+        return self._commits.problem or self._follower.problem
 
     def _delete(self, request: Request) -> None:
         self._looking_up.discard(request.sandbox)
@@ -153,11 +153,11 @@ class CniService:
             raise CniError(plugin.TRY_LATER, message) from error
         gated = directory.own_ranges()
         for address in () if is_repeat else attachment.addresses:
-            # Behind the gate, a free address has had no flows since its last holder's were cleared.
+            # Behind the gate, a free address has had no flows since its last owner's were cleared.
             if address in directory.local or not nets.within(address, gated):
                 self._sweeper.sweep_address(address)
         self._sandboxes.attach(attachment)
-        self._applier.flush(f"the sandbox of {pod.key}")
+        self._commits.flush(f"the sandbox of {pod.key}")
         self._follower.filter_bridges()
         self._require_enforcing()
         await self._sweeper.cleared(attachment.addresses)
@@ -181,13 +181,13 @@ class CniService:
         is_refreshed = False
         try:
             async with asyncio.timeout(_SYNC_WAIT):
-                await self._applier.enforcing.wait()
+                await self._commits.enforcing.wait()
                 # Always, because a watch may have stalled without anyone knowing yet.
                 await self._source.refresh(namespace, name)
             is_refreshed = True
             if not find():
                 async with asyncio.timeout(_MIRROR_WAIT):
-                    await self._applier.until_committed(lambda: bool(find()))
+                    await self._commits.until_committed(lambda: bool(find()))
         except Problem as error:
             raise CniError(plugin.TRY_LATER, f"cannot read pod {key} and its policies: {error}") from error
         except TimeoutError:

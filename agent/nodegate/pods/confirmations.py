@@ -1,7 +1,7 @@
-"""Which other nodes may still give one of this node's addresses the rights of an earlier holder.
+"""Which other nodes may still give one of this node's addresses the rights of an earlier owner.
 
 When a pod gives up an address, each node whose rules depended on the pod becomes *unconfirmed* for that address. It
-stays so until it confirms that it has applied the address's next holder, or a later checkpoint.
+stays so until it confirms that it has applied the address's next owner, or a later checkpoint.
 
 A node is *tracked* if that record is complete for it. After a reboot no node is. An untracked node may have old
 rights at any address, so it is unconfirmed for every new pod until it confirms a checkpoint.
@@ -13,7 +13,7 @@ applied that sandbox gives no rights to an address that no pod object showed at 
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
-from nodegate.model.directory import Directory
+from nodegate.model.directory import AddressDirectory
 from nodegate.model.index import Index
 from nodegate.model.nets import Range
 from nodegate.model.pod_ranges import claimed_addresses
@@ -26,7 +26,7 @@ class Checkpoint(NamedTuple):
     shown_addresses: frozenset[str]
 
 
-def shown_addresses(directory: Directory) -> frozenset[str]:
+def shown_addresses(directory: AddressDirectory) -> frozenset[str]:
     """The addresses that other nodes may find, now or soon, in the objects of this node's pods."""
     shown: set[str] = set()
     for pod in directory.cluster.pods_on[directory.node].values():

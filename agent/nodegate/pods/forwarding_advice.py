@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.host_follower import HostFollower
 from nodegate.model import names, nets
 from nodegate.model.objects import Pod
@@ -19,12 +19,12 @@ class ForwardingAdvice:
     """`record_event` takes a pod, a reason and a message."""
 
     def __init__(
-        self, applier: Applier, follower: HostFollower, drops: Drops, record_event: Callable[[Pod, str, str], None]
+        self, commits: CommitLoop, follower: HostFollower, drops: Drops, record_event: Callable[[Pod, str, str], None]
     ) -> None:
-        self._plan, self._host, self._record_event = applier.plan, follower.host, record_event
+        self._plan, self._host, self._record_event = commits.plan, follower.host, record_event
         self._refusals_told: dict[str, str] = {}  # By pod UID.
         self._drops_told: set[str] = set()
-        applier.after_commit.append(lambda _: self._tell_refusals())
+        commits.after_commit.append(lambda _: self._tell_refusals())
         drops.on_forged.append(self._tell_drop)
 
     def _tell_refusals(self) -> None:
@@ -37,7 +37,9 @@ class ForwardingAdvice:
     def _tell_drop(self, packet: Logged) -> None:
         """Once for each pod, and only where the annotation could help."""
         directory, link = self._plan.directory, self._host.links.get(packet.link)
-        sender = next((found for found in directory.attachments.values() if link and found.port == link.name), None)
+        sender = next(
+            (found for found in directory.attachments.values() if link and found.host_interface == link.name), None
+        )
         if not sender or sender.pod.uid in self._drops_told or self._belongs_to_the_cluster(packet.source):
             return
         self._drops_told = (self._drops_told & directory.attachments.keys()) | {sender.pod.uid}
@@ -49,7 +51,7 @@ class ForwardingAdvice:
 
     def _belongs_to_the_cluster(self, address: str) -> bool:
         directory = self._plan.directory
-        is_known = address in directory.holders or address in directory.cluster.node_addresses
+        is_known = address in directory.owners or address in directory.cluster.node_addresses
         return is_known or nets.within(address, (*_UNROUTABLE, *directory.own_ranges()))
 
     def _tell(self, pod: Pod, reason: str, message: str) -> None:

@@ -1,7 +1,7 @@
 """Makes a new pod's first packet right on other nodes.
 
 ADD publishes the pod's addresses, and waits for the nodes whose rules depend on the pod. It also waits for those that
-may still give the addresses an earlier holder's rights (see `policy.confirmations`). Until such a node has confirmed,
+may still give the addresses an earlier owner's rights (see `policy.confirmations`). Until such a node has confirmed,
 all between the address and that node's pods is dropped here: the address is held.
 """
 
@@ -12,14 +12,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.store import Store
 from nodegate.model import kinds, nets
-from nodegate.model.directory import Holder
+from nodegate.model.directory import Owner
 from nodegate.model.objects import Attachment, Object, Pod
 from nodegate.sources.api.client import Api
 from nodegate.support import metrics
-from nodegate.support.waiting import Soon, woken
+from nodegate.support.waiting import Debounce, wait_and_clear
 
 from .confirmations import Checkpoint, shown_addresses
 from .peer_server import Question
@@ -34,9 +34,9 @@ _BACKGROUND_WAIT = 2
 
 
 class Handshake:
-    def __init__(self, applier: Applier, store: Store, sandboxes: Sandboxes, api: Api, lease_namespace: str) -> None:
-        self._applier, self._sandboxes = applier, sandboxes
-        self._plan, self._directory = applier.plan, applier.plan.directory
+    def __init__(self, commits: CommitLoop, store: Store, sandboxes: Sandboxes, api: Api, lease_namespace: str) -> None:
+        self._commits, self._sandboxes = commits, sandboxes
+        self._plan, self._directory = commits.plan, commits.plan.directory
         self.peers = Peers(self._plan.cluster, self._plan.settings.node, api, lease_namespace)
         self._records = ConfirmationRecords(store)
         self._confirmations = self._records.load()
@@ -46,15 +46,15 @@ class Handshake:
         self._checkpoints: dict[str, Checkpoint] = {}  # By sandbox.
         self._checkpoint_questions: set[asyncio.Task[None]] = set()
         self._held = asyncio.Event()
-        self._record_soon = Soon(self._record, 0.05)
-        self._review = Soon(self._review_now, 0.05)
-        self._review_dependents = Soon(self._review_dependents_now, 0.25)
-        # The stored attachments must count as holders already, or a DEL before the first sync would go unnoticed.
+        self._record_soon = Debounce(self._record, 0.05)
+        self._review = Debounce(self._review_now, 0.05)
+        self._review_dependents = Debounce(self._review_dependents_now, 0.25)
+        # The stored attachments must count as owners already, or a DEL before the first sync would go unnoticed.
         self._plan.follow_addresses()
         self._plan.address_observers.append(self._address_changed)
         sandboxes.on_change.append(self._review)
-        applier.on_object.append(self._object_changed)
-        applier.after_commit.append(lambda _: self._committed())
+        commits.on_object.append(self._object_changed)
+        commits.after_commit.append(lambda _: self._committed())
 
     @property
     def creditors(self) -> dict[str, set[str]]:
@@ -99,11 +99,11 @@ class Handshake:
         if held := list(filter(self._confirmations.unconfirmed_nodes, attachment.addresses)):
             for address in held:
                 self._update_hold(address)
-            self._applier.flush(f"the hold on {attachment.pod.key}")
+            self._commits.flush(f"the hold on {attachment.pod.key}")
 
     async def run(self) -> None:
         """Lifts each hold as its node confirms."""
-        await self._applier.enforcing.wait()
+        await self._commits.enforcing.wait()
         self._record()
         while True:
             questions = []
@@ -112,7 +112,7 @@ class Handshake:
                     self._update_hold(address)
                     questions += [self._ask_again(node, address, self._directory.local[address]) for node in nodes]
             await asyncio.gather(*questions)
-            await (asyncio.sleep(0.5) if questions else woken(self._held))
+            await (asyncio.sleep(0.5) if questions else wait_and_clear(self._held))
 
     def _private_ranges(self) -> tuple[nets.Range, ...]:
         """The ranges whose addresses no other node gives out."""
@@ -125,9 +125,9 @@ class Handshake:
             nodes -= self._confirmations.tracked_nodes
         return self._plan.dependents.with_isolated_pods(nodes)
 
-    def _nodes_with_rights_for(self, holder: Holder) -> set[str]:
-        if holder.attachment:
-            return self._plan.dependents.of(holder.pod).union(holder.attachment.dependents)
+    def _nodes_with_rights_for(self, owner: Owner) -> set[str]:
+        if owner.attachment:
+            return self._plan.dependents.of(owner.pod).union(owner.attachment.dependents)
         # Only an attachment remembers which nodes depended on the pod earlier.
         return self._plan.dependents.with_isolated_pods(self._plan.cluster.nodes)
 
@@ -151,12 +151,12 @@ class Handshake:
         if self.peers.skip(node):
             log.warning("node %s did not confirm a new pod, and is not waited for until it answers", node)
 
-    async def _ask_again(self, node: str, address: str, holder: Holder) -> None:
-        if holder.attachment and (holder.pod.published != holder.attachment.published):
-            self._publisher.publish(holder.pod.uid)
+    async def _ask_again(self, node: str, address: str, owner: Owner) -> None:
+        if owner.attachment and (owner.pod.published != owner.attachment.published):
+            self._publisher.publish(owner.pod.uid)
         if not self._directory.pod_ranges(node):  # The hold then lists its pods one by one.
-            self._applier.schedule(f"node {node}'s pods")
-        question = Question(holder.pod.uid, holder.sandbox, (address,))
+            self._commits.schedule(f"node {node}'s pods")
+        question = Question(owner.pod.uid, owner.sandbox, (address,))
         self._take_outcome(node, question, await self.peers.confirm(node, question, _BACKGROUND_WAIT))
 
     def _take_outcome(self, node: str, question: Question, outcome: Outcome) -> None:
@@ -164,9 +164,9 @@ class Handshake:
             return
         confirmed = []
         for address in question.addresses:
-            holder = self._directory.local.get(address)
-            is_same_holder = holder and (holder.pod.uid, holder.sandbox) == (question.uid, question.sandbox)
-            if is_same_holder and node in self._confirmations.unconfirmed_nodes(address):
+            owner = self._directory.local.get(address)
+            is_same_owner = owner and (owner.pod.uid, owner.sandbox) == (question.uid, question.sandbox)
+            if is_same_owner and node in self._confirmations.unconfirmed_nodes(address):
                 self._confirmations.confirm(node, address)
                 confirmed.append(address)
         self._lift_holds(confirmed, f"node {node}'s confirmation")
@@ -190,19 +190,19 @@ class Handshake:
 
     def _record(self) -> None:
         """Bring the confirmations in line with the cluster, and store them."""
-        if self._applier.enforcing.is_set():  # Before that, nodes and pods are missing from the view.
+        if self._commits.enforcing.is_set():  # Before that, nodes and pods are missing from the view.
             self._confirmations.set_ranges(self._private_ranges())
             self._lift_holds(self._confirmations.forget_missing_nodes(self._plan.cluster.nodes), "a node's removal")
             self._confirmations.enforce_limit(self._addresses_in_use())
         # A pod with no attachment can end while this agent is down, and leave no trace of its address.
-        all_are_attached = all(holder.attachment for holder in self._directory.local.values())
+        all_are_attached = all(owner.attachment for owner in self._directory.local.values())
         self._records.save(self._confirmations, with_tracked_nodes=all_are_attached)
 
     def _lift_holds(self, addresses: Iterable[str], cause: str) -> None:
         for address in addresses:
             if address in self._directory.local and address not in self._starting:
                 self._update_hold(address)
-                self._applier.schedule(cause)
+                self._commits.schedule(cause)
 
     def _update_hold(self, address: str) -> None:
         in_use = address in self._directory.local and address not in self._starting
@@ -211,7 +211,7 @@ class Handshake:
         if nodes:
             self._held.set()
 
-    def _address_changed(self, address: str, old: Holder | None) -> None:
+    def _address_changed(self, address: str, old: Owner | None) -> None:
         was_local = old and (old.attachment or old.pod.node == self._directory.node)
         if not was_local and address not in self._directory.local:
             return
@@ -237,7 +237,7 @@ class Handshake:
             self._review_dependents()
 
     def _review_now(self) -> None:
-        if not self._applier.enforcing.is_set():
+        if not self._commits.enforcing.is_set():
             return
         attachments = self._directory.attachments.values()
         for attachment in attachments:

@@ -10,10 +10,10 @@ from typing import Annotated
 
 import msgspec
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.model import kinds, names
 from nodegate.support.accepting import accept_forever, listen, with_streams
-from nodegate.support.waiting import woken
+from nodegate.support.waiting import wait_and_clear
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +39,14 @@ def read_question(line: bytes) -> Question | None:
 
 
 class PeerServer:
-    def __init__(self, applier: Applier, is_current: Callable[[], bool]) -> None:
-        self._applier, self._plan, self._is_current = applier, applier.plan, is_current
+    def __init__(self, commits: CommitLoop, is_current: Callable[[], bool]) -> None:
+        self._commits, self._plan, self._is_current = commits, commits.plan, is_current
         self._open: Counter[str] = Counter()
         self._this_second: Counter[str] = Counter()
         self._second = 0
         self._servers: dict[str, asyncio.Task[None]] = {}
         self._node_changed = asyncio.Event()
-        applier.on_object.append(lambda kind, *_: self._node_changed.set() if kind is kinds.NODE else None)
+        commits.on_object.append(lambda kind, *_: self._node_changed.set() if kind is kinds.NODE else None)
 
     async def run(self) -> None:
         servers, complained = self._servers, set[str]()
@@ -63,7 +63,7 @@ class PeerServer:
                     if address not in complained:
                         complained.add(address)
                         log.warning("cannot listen for other agents on %s port %d: %s", address, names.PEER_PORT, error)
-            await woken(self._node_changed, 2 if wanted - servers.keys() else None)
+            await wait_and_clear(self._node_changed, 2 if wanted - servers.keys() else None)
 
     def _admits(self, source: str) -> bool:
         if source not in self._plan.cluster.node_addresses:
@@ -83,7 +83,7 @@ class PeerServer:
             try:
                 async with asyncio.timeout(_MAX_SECONDS):
                     if question := read_question(await reader.readline()):
-                        await self._applier.until_committed(lambda: self._is_applied(question))
+                        await self._commits.until_committed(lambda: self._is_applied(question))
                         writer.write(YES)
             except TimeoutError:
                 writer.write(NO)
@@ -94,13 +94,13 @@ class PeerServer:
 
     def _is_applied(self, question: Question) -> bool:
         # With a stale view, the pod may be known here while its policies or its Namespace's labels are not.
-        return self._is_current() and all(self._is_holder(question, address) for address in question.addresses)
+        return self._is_current() and all(self._is_owner(question, address) for address in question.addresses)
 
-    def _is_holder(self, question: Question, address: str) -> bool:
-        holder = self._plan.directory.holders.get(address)
+    def _is_owner(self, question: Question, address: str) -> bool:
+        owner = self._plan.directory.owners.get(address)
         return (
-            holder is not None
-            and holder.pod.uid == question.uid
-            and question.sandbox in ("", holder.sandbox)
-            and holder.pod.namespace in self._plan.cluster.namespaces
+            owner is not None
+            and owner.pod.uid == question.uid
+            and question.sandbox in ("", owner.sandbox)
+            and owner.pod.namespace in self._plan.cluster.namespaces
         )

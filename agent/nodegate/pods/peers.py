@@ -7,9 +7,9 @@ import time
 
 import msgspec
 
-from nodegate.loadbalancer.node_lease import node_lease_name
 from nodegate.model import kinds, names, nets
 from nodegate.model.cluster import Cluster
+from nodegate.model.names import node_lease_name
 from nodegate.sources.api.client import Api, ApiError
 from nodegate.support.waiting import Backoff
 

@@ -2,16 +2,17 @@
 
 import asyncio
 
-from nodegate.loadbalancer import status_patch
-from nodegate.model.directory import Directory
-from nodegate.model.objects import Attachment
-from nodegate.sources.api.client import Api, ApiError
+from nodegate.model import kinds, names
+from nodegate.model.directory import AddressDirectory
+from nodegate.model.objects import Attachment, Pod, Published
+from nodegate.sources.api.client import STRATEGIC, Api, ApiError
+from nodegate.sources.api.events import timestamp
 from nodegate.support import failures
 from nodegate.support.waiting import Backoff
 
 
 class Publisher:
-    def __init__(self, api: Api, directory: Directory) -> None:
+    def __init__(self, api: Api, directory: AddressDirectory) -> None:
         self._api, self._directory = api, directory
         self._writers: dict[str, asyncio.Task[None]] = {}
 
@@ -37,7 +38,7 @@ class Publisher:
             while (attachment := self._directory.attachments.get(uid)) and attachment.published != written:
                 pod = attachment.pod
                 try:
-                    await status_patch.pod_addresses(self._api, pod, attachment.published)
+                    await _write_condition(self._api, pod, attachment.published)
                     written = attachment.published
                 except ApiError as error:
                     if error.status in (404, 409, 422) and not self._directory.current(pod):
@@ -49,6 +50,18 @@ class Publisher:
         finally:
             failures.API_WRITES.resolved("pod_condition", uid)
             del self._writers[uid]
+
+
+async def _write_condition(api: Api, pod: Pod, published: Published) -> None:
+    condition = {
+        "type": names.ADDRESSES_CONDITION,
+        "status": str(bool(published.addresses)),
+        "message": str(published),
+        "lastTransitionTime": timestamp(),
+    }
+    # The UID makes the server refuse the write if the name now belongs to another pod.
+    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+    await api.call("PATCH", f"{kinds.POD.path(pod.namespace, pod.name)}/status", patch, STRATEGIC)
 
 
 def _says_pod_is_gone(error: ApiError) -> bool:

@@ -9,32 +9,32 @@ from msgspec.structs import replace
 
 from nodegate.cni import protocol
 from nodegate.cni.protocol import CniError, Request
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.host_follower import HostFollower
 from nodegate.daemon.store import Store, pod_record
 from nodegate.model import kinds
 from nodegate.model.objects import Attachment, Object, Pod
 from nodegate.support import metrics
-from nodegate.support.waiting import Soon
+from nodegate.support.waiting import Debounce
 
 log = logging.getLogger(__name__)
 
 
 class Sandboxes:
-    def __init__(self, applier: Applier, store: Store, follower: HostFollower, cache_dir: Path) -> None:
+    def __init__(self, commits: CommitLoop, store: Store, follower: HostFollower, cache_dir: Path) -> None:
         self.on_change: list[Callable[[], None]] = []
         self.on_missed_add: list[Callable[[Pod], None]] = []
-        self._applier, self._store, self._host, self._cache_dir = applier, store, follower.host, cache_dir
-        self._plan, self._directory = applier.plan, applier.plan.directory
+        self._commits, self._store, self._host, self._cache_dir = commits, store, follower.host, cache_dir
+        self._plan, self._directory = commits.plan, commits.plan.directory
         self._last_order = 0
         for each in store.attachments():
             self._directory.attach(each)
-        self._review = Soon(self.review, 0.3)
+        self._review = Debounce(self.review, 0.3)
         follower.on_change.append(self._review)
-        applier.on_object.append(self._object_changed)
+        commits.on_object.append(self._object_changed)
         self._logged_strays: set[str] = set()  # Pod UIDs.
         # After a commit and not at each event: half-way through the first list, any pod can seem to be a stray.
-        applier.after_commit.append(lambda _: self._log_new_strays())
+        commits.after_commit.append(lambda _: self._log_new_strays())
 
     def find_pod(self, request: Request, *, by_name: bool = False) -> Pod | None:
         pod = self._plan.cluster.pods.get(request.pod_key)
@@ -77,7 +77,7 @@ class Sandboxes:
         return self._last_order
 
     def attach(self, attachment: Attachment) -> None:
-        """Takes the addresses from any earlier holder."""
+        """Takes the addresses from any earlier owner."""
         for address in attachment.addresses:
             for each in self._directory.claimants(address):
                 if each.attachment and each.pod.uid != attachment.pod.uid:
@@ -98,12 +98,12 @@ class Sandboxes:
             self._changed(attachment.pod)
 
     def _changed(self, pod: Pod) -> None:
-        self._applier.schedule(f"the sandbox of {pod.key}")
+        self._commits.schedule(f"the sandbox of {pod.key}")
         for step in self.on_change:
             step()
 
     def _object_changed(self, kind: kinds.Kind, old: Object | None, new: Object | None) -> None:
-        if kind is not kinds.POD or not self._applier.enforcing.is_set():
+        if kind is not kinds.POD or not self._commits.enforcing.is_set():
             return
         attachments = self._directory.attachments
         if isinstance(old, Pod) and (known := attachments.get(old.uid)):
@@ -158,7 +158,7 @@ class Sandboxes:
         present = {each.name for each in self._host.links.values()}
         attachments = self._directory.attachments
         for each in list(attachments.values()):
-            awaits_del = each.addresses and each.sandbox and self._applier.enforcing.is_set()
+            awaits_del = each.addresses and each.sandbox and self._commits.enforcing.is_set()
             if (each.port not in present) if each.port else not (awaits_del or self._directory.current(each.pod)):
                 self.release(each)
         known = {each.sandbox for each in attachments.values()}
@@ -169,7 +169,7 @@ class Sandboxes:
                 continue
             if pod and not (pod.uid in attachments and attachments[pod.uid].port):
                 found = self.describe(request, pod)
-                if found.port:
+                if found.host_interface:
                     self.attach(found)
         for pod in self._plan.cluster.pods_on[self._plan.settings.node].values():
             is_running = pod.addresses and pod.ready and not pod.finished and pod.uid not in attachments

@@ -7,7 +7,7 @@ from typing import Any
 
 from nodegate.model import nets
 from nodegate.model.cluster import Cluster
-from nodegate.model.directory import Directory
+from nodegate.model.directory import AddressDirectory
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Port, PortRange, Rule
 
@@ -21,12 +21,12 @@ def _at_address(cluster: Cluster, text: str) -> End:
         address = nets.canonical(text)
     except ValueError:
         raise Problem(f"{text!r} is neither NAMESPACE/NAME nor an address") from None
-    directory = Directory(cluster, "")
+    directory = AddressDirectory(cluster, "")
     for pod in cluster.pods.values():
         if address in pod.addresses or (pod.published and address in pod.published.addresses):
             directory.pod_changed(None, pod)
-    if holder := directory.holders.get(address):
-        return End(address, holder.pod)
+    if owner := directory.owners.get(address):
+        return End(address, owner.pod)
     return End(address, None, next((n.key for n in cluster.nodes.values() if address in n.internal + n.external), ""))
 
 

@@ -1,7 +1,5 @@
 """The labels, causes and set names that the policy rules and the load balancer's rules share."""
 
-import hashlib
-
 from nodegate.model.nets import VERSIONS
 from nodegate_dataplane.nft.ruleset import Set
 
@@ -36,7 +34,3 @@ SELF = {each: Set(f"self{each}", (ADDRESS[each],) * 2) for each in VERSIONS}
 def constant(value: int) -> str:
     """nft has no literal for a part of a lookup's key, so this draws from a range of one."""
     return f"numgen random mod 1 offset {value}" if value else "numgen random mod 1"
-
-
-def digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

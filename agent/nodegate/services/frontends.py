@@ -12,31 +12,31 @@ from . import maps
 from .backends import Backends
 
 
-class Place(NamedTuple):
+class FrontendKey(NamedTuple):
     version: int
     address: str  # Nothing means every address that the node answers on.
     port: Port
 
     @property
-    def lane(self) -> maps.Lane:
-        return maps.lane(self.version, bool(self.address))
+    def maps(self) -> maps.ServiceMaps:
+        return maps.service_maps(self.version, bool(self.address))
 
     @property
-    def key(self) -> str:
+    def as_text(self) -> str:
         return " . ".join(filter(None, (self.address, self.port.protocol, str(self.port.number))))
 
 
 class Needs(NamedTuple):
     """What a frontend needs of the fixed rules."""
 
-    lane: maps.Lane
+    lane: maps.ServiceMaps
     has_source_ranges: bool
     affinity_seconds: int
 
 
 class Frontend(NamedTuple):
     service: str
-    place: Place
+    key: FrontendKey
     backends: Backends
     local_backends: Backends | None = None  # What outside clients get under externalTrafficPolicy Local.
     source_ranges: tuple[nets.Range, ...] | None = None
@@ -48,10 +48,10 @@ class Frontend(NamedTuple):
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.place.lane, self.source_ranges is not None, self.affinity_seconds)
+        return Needs(self.key.maps, self.source_ranges is not None, self.affinity_seconds)
 
     def elements(self) -> Iterator[Element]:
-        lane, key = self.place.lane, self.place.key
+        lane, key = self.key.maps, self.key.as_text
         yield Element(lane.ports.id, key, label(self.service))
         for which, backends in (("all", self.backends), ("local", self.local_backends)):
             if backends:
@@ -64,20 +64,20 @@ class Frontend(NamedTuple):
         if self.source_ranges is not None:
             yield Element(lane.restricted.id, key)
             for each in self.source_ranges:
-                if each.version == self.place.version:
+                if each.version == self.key.version:
                     yield Element(lane.ranges.id, f"{key} . {each}")
         if self.affinity_seconds:
             yield Element(lane.sticky.id, key)
             yield Element(lane.timeouts.id, f"{key} . {self.affinity_seconds}")
 
 
-class Programmed:
+class Frontends:
     """The frontends in the ruleset, and the lanes that they need."""
 
     def __init__(self, ruleset: Ruleset) -> None:
         self.by_service: dict[str, tuple[Frontend, ...]] = {}
-        self.at: dict[Place, Frontend] = {}
-        self.before: dict[Place, Frontend | None] = {}  # Each changed place, until clean-up takes it.
+        self.by_key: dict[FrontendKey, Frontend] = {}
+        self.before: dict[FrontendKey, Frontend | None] = {}  # Each changed place, until clean-up takes it.
         self._ruleset = ruleset
         self._users: Counter[Needs] = Counter()
         self._in_use: set[Needs] | None = None
@@ -95,14 +95,14 @@ class Programmed:
             return
         self._ruleset.swap(*([part for each in side for part in each.elements()] for side in (old, new)))
         for each in old:
-            self.before.setdefault(each.place, each)
+            self.before.setdefault(each.key, each)
             self._users[each.needs] -= 1
-            if self.at.get(each.place) is each:
-                del self.at[each.place]
+            if self.by_key.get(each.key) is each:
+                del self.by_key[each.key]
         for each in new:
-            self.before.setdefault(each.place, None)
+            self.before.setdefault(each.key, None)
             self._users[each.needs] += 1
-            self.at[each.place] = each
+            self.by_key[each.key] = each
 
     def settle(self) -> None:
         self._users = +self._users

@@ -37,8 +37,8 @@ def _affinity_map(name: str, version: int, data: str) -> Set:
     return Set(f"{name}{version}", fields, (data,), ("size 65535", "flags dynamic,timeout"), is_state=True)
 
 
-STUCK_ADDRESS = {v: _affinity_map("affinity_address", v, ADDRESS[v]) for v in VERSIONS}
-STUCK_PORT = {v: _affinity_map("affinity_port", v, "udp_port") for v in VERSIONS}
+AFFINITY_ADDRESS = {v: _affinity_map("affinity_address", v, ADDRESS[v]) for v in VERSIONS}
+AFFINITY_PORT = {v: _affinity_map("affinity_port", v, "udp_port") for v in VERSIONS}
 
 
 def ladder_step(count: int) -> int:
@@ -54,7 +54,7 @@ def _duration(seconds: int) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts if count)
 
 
-class Lane:
+class ServiceMaps:
     def __init__(self, version: int, by_address: bool) -> None:
         self.version, self.by_address, self._ip = version, by_address, IP[version]
         self.name = f"{'address' if by_address else 'node'}{version}"
@@ -78,7 +78,7 @@ class Lane:
     def parts(self) -> Iterator[Part]:
         yield from (self.ports, self.local, self.sticky, self.timeouts, self.restricted, self.ranges)
         yield from (*self.sizes.values(), *self.backends.values())
-        yield from (STUCK_ADDRESS[self.version], STUCK_PORT[self.version])
+        yield from (AFFINITY_ADDRESS[self.version], AFFINITY_PORT[self.version])
         ip, pods = self._ip, PODS[self.version].name
         not_a_pod = f"{ip} saddr != @{pods} {ip} saddr != @{POD_RANGES[self.version].name}"
         serve = (
@@ -97,7 +97,7 @@ class Lane:
             return f"dnat {self._ip} to {self._key} . numgen random mod {size} map @{self.backends[which].name}"
 
         client = self._client(f"{self._ip} saddr", f"{self._ip} daddr", "th dport")
-        stuck = f"{client} map @{STUCK_ADDRESS[self.version].name}:{client} map @{STUCK_PORT[self.version].name}"
+        stuck = f"{client} map @{AFFINITY_ADDRESS[self.version].name}:{client} map @{AFFINITY_PORT[self.version].name}"
         pick = [f"{_PORTED} {self._key} @{self.sticky.name} dnat {self._ip} to {stuck}"]
         for size in (1 << power for power in range(MAX_BACKENDS.bit_length())):
             name = f"draw{size}_{which}_{self.name}"
@@ -125,15 +125,15 @@ class Lane:
         client = self._client(CLIENT[self.version], first_address, "ct original proto-dst")
         updates = (
             f"update @{target[self.version].name} {{ {client} timeout {_duration(seconds)} : {value} }}"
-            for target, value in ((STUCK_ADDRESS, f"{self._ip} daddr"), (STUCK_PORT, "th dport"))
+            for target, value in ((AFFINITY_ADDRESS, f"{self._ip} daddr"), (AFFINITY_PORT, "th dport"))
         )
         match = f"{self._first_key} . {constant(seconds)} @{self.timeouts.name}"
         return f"{_PORTED} {self._scope(first_address)}{match} {' '.join(updates)}"
 
 
 @cache
-def lane(version: int, by_address: bool) -> Lane:
-    return Lane(version, by_address)
+def service_maps(version: int, by_address: bool) -> ServiceMaps:
+    return ServiceMaps(version, by_address)
 
 
 def _nat(point: str, priority: int, rule: str) -> Chain:
@@ -150,7 +150,9 @@ def hooks() -> Iterator[Part]:
     yield Chain("leave", (f"ct label {MASQUERADE} masquerade fully-random", *hairpin))
 
 
-def entries(lanes: Iterable[Lane], restricted: Iterable[Lane], timeouts: Iterable[tuple[Lane, int]]) -> Iterator[Part]:
+def entries(
+    lanes: Iterable[ServiceMaps], restricted: Iterable[ServiceMaps], timeouts: Iterable[tuple[ServiceMaps, int]]
+) -> Iterator[Part]:
     """The chains that lead into the lanes in use.
 
     Every translated packet passes the source ranges, so only lanes that have a restricted Service get a rule there.

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 
 from nodegate.model.objects import Port
 
-from .frontends import Frontend, Place
+from .frontends import Frontend, FrontendKey
 
-Stuck = tuple[Port, str, int]  # A Service's port, and a backend.
+AffinityEntry = tuple[Port, str, int]  # A Service's port, and a backend.
 
 
-def datagram_places(before: Mapping[Place, Frontend | None], now: Mapping[Place, Frontend]) -> list[Place]:
+def datagram_places(
+    before: Mapping[FrontendKey, Frontend | None], now: Mapping[FrontendKey, Frontend]
+) -> list[FrontendKey]:
     """Places at which UDP or SCTP flows may be stale: a backend left, or the place is new or was empty."""
 
     def may_be_stale(old: Frontend | None, new: Frontend | None) -> bool:
@@ -31,9 +33,9 @@ def is_stale(frontend: Frontend | None, backend: tuple[str, int], *, ours: bool)
     return backend not in frontend.every_backend if frontend else ours
 
 
-def unstuck(before: Mapping[Place, Frontend | None], now: Mapping[Place, Frontend]) -> set[Stuck]:
+def unstuck(before: Mapping[FrontendKey, Frontend | None], now: Mapping[FrontendKey, Frontend]) -> set[AffinityEntry]:
     """The backends to which clients may no longer stick."""
-    found: set[Stuck] = set()
+    found: set[AffinityEntry] = set()
     for place, old in before.items():
         if old and old.affinity_seconds:
             new, leaving = now.get(place), old.every_backend
@@ -44,7 +46,7 @@ def unstuck(before: Mapping[Place, Frontend | None], now: Mapping[Place, Fronten
     return found
 
 
-def may_stick(frontends: Iterable[Frontend]) -> set[Stuck]:
+def may_stick(frontends: Iterable[Frontend]) -> set[AffinityEntry]:
     """The backends that are right for any client, for a start at which earlier changes are unknown."""
     sticky = (each for each in frontends if each.affinity_seconds)
-    return {(f.place.port, *b) for f in sticky for b in (f.backends if f.local_backends is None else f.local_backends)}
+    return {(f.key.port, *b) for f in sticky for b in (f.backends if f.local_backends is None else f.local_backends)}

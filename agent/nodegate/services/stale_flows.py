@@ -9,7 +9,7 @@ from nodegate_dataplane.netlink.conntrack import Flow
 from nodegate_dataplane.nft.elements import PROTOCOL_NAMES, PROTOCOL_NUMBERS
 
 from . import stale_backends
-from .frontends import Frontend, Place
+from .frontends import Frontend, FrontendKey
 
 
 def of_unknown_pods(ranges: tuple[nets.Range, ...], pod_addresses: frozenset[str]) -> Iterator[Flow]:
@@ -17,13 +17,15 @@ def of_unknown_pods(ranges: tuple[nets.Range, ...], pod_addresses: frozenset[str
     return conntrack.involving(lambda address: address not in known and nets.within(address, ranges))
 
 
-def is_served(flow: Flow, frontends: Mapping[Place, Frontend], answering: frozenset[str]) -> bool:
+def is_served(flow: Flow, frontends: Mapping[FrontendKey, Frontend], answering: frozenset[str]) -> bool:
     frontend = frontends.get(_place(flow, frontends, answering))
     return frontend is not None and _backend(flow) in frontend.every_backend
 
 
 def of_lost_backends(
-    frontends: Mapping[Place, Frontend | None], answering: frozenset[str], was_balanced: Callable[[Flow], bool] | None
+    frontends: Mapping[FrontendKey, Frontend | None],
+    answering: frozenset[str],
+    was_balanced: Callable[[Flow], bool] | None,
 ) -> Iterator[Flow]:
     """UDP and SCTP flows that go to no present backend. A place that maps to None was ours until now.
 
@@ -45,11 +47,11 @@ def of_lost_backends(
                     yield flow
 
 
-def _place(flow: Flow, known: Container[Place], answering: frozenset[str]) -> Place:
+def _place(flow: Flow, known: Container[FrontendKey], answering: frozenset[str]) -> FrontendKey:
     """Where the client sent its first packet: to a known address of a Service, or else to the node."""
     first = flow.original
     port = Port(PROTOCOL_NAMES[flow.protocol], first.destination_port)
-    place = Place(nets.version(first.destination), first.destination, port)
+    place = FrontendKey(nets.version(first.destination), first.destination, port)
     return place._replace(address="") if place not in known and first.destination in answering else place
 
 

@@ -9,7 +9,7 @@ from typing import Any
 RETRY_SECONDS = 1
 
 
-class Soon:
+class Debounce:
     """Runs an action once, some time after the first of any number of requests. One that raises is run again."""
 
     def __init__(self, action: Callable[[], object], delay: float) -> None:
@@ -47,7 +47,7 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
         task.result()
 
 
-async def woken(event: asyncio.Event, timeout: float | None = None) -> None:
+async def wait_and_clear(event: asyncio.Event, timeout: float | None = None) -> None:
     """Wait for an event, or for the time to pass, and clear the event."""
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), timeout)

@@ -5,10 +5,10 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from nodegate.daemon.commit_loop import Applier
+from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.host_follower import HostFollower
-from nodegate.loadbalancer.planner import Balancer
-from nodegate.support.waiting import woken
+from nodegate.loadbalancer.planner import LoadBalancerPlanner
+from nodegate.support.waiting import wait_and_clear
 from nodegate_dataplane.neighbours import Segment
 from nodegate_dataplane.netlink import links
 
@@ -19,15 +19,15 @@ log = logging.getLogger(__name__)
 
 
 class Announcer:
-    def __init__(self, applier: Applier, balancer: Balancer, follower: HostFollower) -> None:
+    def __init__(self, commits: CommitLoop, balancer: LoadBalancerPlanner, follower: HostFollower) -> None:
         self.watchers: dict[str, Watcher] = {}
         self.routes: set[str] = set()
-        self._applier, self._plan, self._balancer, self._follower = applier, applier.plan, balancer, follower
+        self._commits, self._plan, self._balancer, self._follower = commits, commits.plan, balancer, follower
         self._places: dict[str, tuple[Segment, int]] = {}  # With this node's rank among the candidates.
         self._segments: dict[links.Link, Segment] = {}
         self._refused: set[str] = set()
         self._changed = asyncio.Event()
-        applier.after_commit.append(lambda _: self._wake())
+        commits.after_commit.append(lambda _: self._wake())
         follower.on_change.append(self._wake)
 
     def _wake(self) -> None:
@@ -35,7 +35,7 @@ class Announcer:
             self._changed.set()
 
     async def run(self) -> None:
-        await self._applier.enforcing.wait()
+        await self._commits.enforcing.wait()
         self.routes = links.host_routes()
         self._changed.set()
         while True:
@@ -50,7 +50,7 @@ class Announcer:
                 self._changed.set()
             await asyncio.sleep(failover.TICK)
             if not self.watchers:
-                await woken(self._changed)
+                await wait_and_clear(self._changed)
                 self._changed.set()
 
     def _follow_plan(self) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from nodegate.loadbalancer.eligibility import Eligibility
 from nodegate.model.cluster import Cluster
+from nodegate.model.digest import digest
 from nodegate.model.objects import Service
-from nodegate.rules.sets import digest
 from nodegate.services import backends
 
 TICK = 0.1

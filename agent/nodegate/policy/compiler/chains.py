@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodegate.model import nets
+from nodegate.model.digest import digest
 from nodegate.model.objects import PROTOCOLS, Peer, Policy, PortRange, Rule, Selector
-from nodegate.rules.sets import ADDRESS, digest
+from nodegate.rules.sets import ADDRESS
 from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Set
 
 from .groups import Group

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nodegate.model import names, nets
-from nodegate.model.directory import Directory
+from nodegate.model.directory import AddressDirectory
 from nodegate.model.objects import Attachment, Node, Pod, Service
 from nodegate.rules.sets import ADDRESS, PODS
 from nodegate_dataplane.nft.ruleset import Element, Part, Ruleset, Set
@@ -73,7 +73,7 @@ def _addresses(found: Node | Service | None) -> tuple[str, ...]:
 class Forwarders:
     """Decides which local pod routes for which ranges. While none asks to, a change costs it nothing."""
 
-    def __init__(self, directory: Directory, ruleset: Ruleset) -> None:
+    def __init__(self, directory: AddressDirectory, ruleset: Ruleset) -> None:
         self.ranges: dict[str, tuple[nets.Range, ...]] = {}  # By pod UID.
         self.refusals: dict[str, Refusal] = {}
         self._directory, self._cluster, self._ruleset = directory, directory.cluster, ruleset
@@ -88,7 +88,7 @@ class Forwarders:
         """The local pod whose ranges hold an address that is no pod's own."""
         for uid, ranges in self.ranges.items():
             attachment = self._directory.attachments.get(uid)
-            if attachment and address not in self._directory.holders and nets.within(address, ranges):
+            if attachment and address not in self._directory.owners and nets.within(address, ranges):
                 return self._directory.current(attachment.pod) or attachment.pod
         return None
 
@@ -101,15 +101,15 @@ class Forwarders:
         return bool(self._covered)
 
     def address_changed(self, address: str) -> None:
-        holder = self._directory.local.get(address)
-        if holder and holder.pod.forwards:
+        owner = self._directory.local.get(address)
+        if owner and owner.pod.forwards:
             self._asking.add(address)
             self._is_stale = True
         elif address in self._asking:
             self._asking.remove(address)
             self._is_stale = True
         if self._covered:
-            self._reserve("Pod", address, [address] if address in self._directory.holders else [])
+            self._reserve("Pod", address, [address] if address in self._directory.owners else [])
 
     def namespace_changed(self) -> None:
         self._is_stale |= bool(self._asking)
@@ -142,10 +142,10 @@ class Forwarders:
         """No range may hold pods' addresses, and of two pods that ask for one, the older gets it."""
         self.ranges, self.refusals = {}, {}
         pod_ranges = [span for node in self._cluster.nodes.values() for span in node.pod_ranges]
-        holders = {holder.pod.uid: holder for holder in map(self._directory.local.__getitem__, self._asking)}
+        owners = {owner.pod.uid: owner for owner in map(self._directory.local.__getitem__, self._asking)}
         taken: list[nets.Range] = []
-        for holder in sorted(holders.values(), key=lambda holder: (holder.pod.created, holder.pod.key)):
-            pod = holder.pod
+        for owner in sorted(owners.values(), key=lambda owner: (owner.pod.created, owner.pod.key)):
+            pod = owner.pod
             namespace = self._cluster.namespaces.get(pod.namespace)
             try:
                 declared = declared_ranges(pod)
@@ -155,7 +155,7 @@ class Forwarders:
             if not (namespace and namespace.allows_forwarding):
                 fix = f"label the Namespace {pod.namespace} with {names.ALLOW_FORWARDING}=true"
                 self.refusals[pod.uid] = Refusal(pod, f"{names.FORWARDS} is ignored: {fix}")
-            elif holder.attachment and holder.attachment.port:
+            elif owner.attachment and owner.attachment.host_interface:
                 wanted = [part for span in declared for part in nets.subtract(span, pod_ranges)]
                 free = tuple(part for span in wanted for part in nets.subtract(span, taken))
                 if list(free) != wanted:
@@ -175,16 +175,16 @@ class Forwarders:
             for span in self.ranges[attachment.pod.uid]:
                 if span.version == 6 and attachment.bridge:
                     targets = f"{span.first:#x}-{span.last:#x}" if span.first != span.last else f"{span.first:#x}"
-                    yield Element(ADVERTISED_BY.id, f'"{attachment.port}" . {targets}')
-                yield Element(ROUTED_BY[_family(attachment), span.version].id, f'"{attachment.port}" . {span}')
-                yield Element(BEHIND_LINK[span.version].id, f'"{attachment.bridge or attachment.port}" . {span}')
+                    yield Element(ADVERTISED_BY.id, f'"{attachment.host_interface}" . {targets}')
+                yield Element(ROUTED_BY[_family(attachment), span.version].id, f'"{attachment.host_interface}" . {span}')
+                yield Element(BEHIND_LINK[span.version].id, f'"{attachment.bridge or attachment.host_interface}" . {span}')
 
     def _reserve_everything(self) -> None:
         for kind, key in list(self._reserving):
             self._reserve(kind, key, ())
         if self._covered:
             self._reserve("Host", "", self._host_addresses)
-            for address in self._directory.holders:
+            for address in self._directory.owners:
                 self._reserve("Pod", address, [address])
             for name, node in self._cluster.nodes.items():
                 self._reserve("Node", name, _addresses(node))

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nodegate.model import nets
-from nodegate.model.directory import Directory, Holder
+from nodegate.model.digest import digest
+from nodegate.model.directory import AddressDirectory, Owner
 from nodegate.model.objects import Namespace, Peer
-from nodegate.rules.sets import ADDRESS, digest
+from nodegate.rules.sets import ADDRESS
 from nodegate_dataplane.nft.ruleset import Element, Ruleset, Set, label
 
 
@@ -33,9 +34,9 @@ class Group(NamedTuple):
         }
 
 
-def _bridge_port(holder: Holder) -> str | None:
-    attachment = holder.attachment
-    return f'"{attachment.port}"' if attachment and attachment.port and attachment.bridge else None
+def _bridge_port(owner: Owner) -> str | None:
+    attachment = owner.attachment
+    return f'"{attachment.host_interface}"' if attachment and attachment.host_interface and attachment.bridge else None
 
 
 class _Live:
@@ -46,7 +47,7 @@ class _Live:
 
 
 class Groups:
-    def __init__(self, directory: Directory, ruleset: Ruleset) -> None:
+    def __init__(self, directory: AddressDirectory, ruleset: Ruleset) -> None:
         self._directory = directory
         self._namespaces = directory.cluster.namespaces
         self._ruleset = ruleset
@@ -61,8 +62,8 @@ class Groups:
                 live = self._live[group] = _Live(group)
                 self._reaching.clear()
                 self._ruleset.put(group, live.sets.values())
-                for address, holder in self._candidates(group):
-                    self._place(live, address, holder)
+                for address, owner in self._candidates(group):
+                    self._place(live, address, owner)
 
     def release(self, groups: Iterable[Group]) -> None:
         for group in groups:
@@ -74,8 +75,8 @@ class Groups:
                     self._ruleset.remove(element)
                 self._ruleset.put(group, ())
 
-    def address_changed(self, address: str, old: Holder | None) -> None:
-        new = self._directory.holders.get(address)
+    def address_changed(self, address: str, old: Owner | None) -> None:
+        new = self._directory.owners.get(address)
         if old and (not new or new.pod.namespace != old.pod.namespace):
             for live in self._groups_reaching(old.pod.namespace):
                 self._place(live, address, None)
@@ -88,8 +89,8 @@ class Groups:
         for group, live in self._live.items():
             reaches = group.peer.reaches(name, self._namespaces.get(name))
             if reaches != group.peer.reaches(name, old):
-                for address, holder in self._directory.in_namespace[name].items():
-                    self._place(live, address, holder if reaches else None)
+                for address, owner in self._directory.in_namespace[name].items():
+                    self._place(live, address, owner if reaches else None)
 
     def _groups_reaching(self, name: str) -> list[_Live]:
         if name not in self._reaching:
@@ -97,20 +98,20 @@ class Groups:
             self._reaching[name] = [each for each in self._live.values() if each.group.peer.reaches(name, namespace)]
         return self._reaching[name]
 
-    def _candidates(self, group: Group) -> Iterator[tuple[str, Holder]]:
+    def _candidates(self, group: Group) -> Iterator[tuple[str, Owner]]:
         for name in [group.peer.namespace] if group.peer.namespace else self._namespaces:
             if group.peer.reaches(name, self._namespaces.get(name)):
                 yield from self._directory.in_namespace[name].items()
 
-    def _place(self, live: _Live, address: str, holder: Holder | None) -> None:
+    def _place(self, live: _Live, address: str, owner: Owner | None) -> None:
         group, key = live.group, None
         # A pod is nobody's peer at a stray address. Its own named ports, which `local_only` lists, still apply.
-        if holder and (group.local_only or not holder.is_stray) and group.peer.pods.matches(holder.pod.labels):
-            member = _bridge_port(holder) if group.by_bridge_port else address
+        if owner and (group.local_only or not owner.is_stray) and group.peer.pods.matches(owner.pod.labels):
+            member = _bridge_port(owner) if group.by_bridge_port else address
             if not group.port:
                 key = member
             elif member and (not group.local_only or address in self._directory.local):
-                number = holder.pod.port_named(group.port, group.protocol)
+                number = owner.pod.port_named(group.port, group.protocol)
                 key = f"{member} . {number}" if number else None
         old = live.members.get(address)
         if key != (old and old.key):

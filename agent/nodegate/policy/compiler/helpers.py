@@ -6,7 +6,7 @@ No rule can see a flow's control connection, so the agent judges those, and list
 from collections.abc import Iterable, Iterator
 
 from nodegate.model import nets
-from nodegate.model.directory import Directory
+from nodegate.model.directory import AddressDirectory
 from nodegate.model.objects import Port
 from nodegate.policy.evaluator import End, evaluate
 from nodegate.rules.sets import ADDRESS, IP, constant
@@ -32,13 +32,13 @@ def admitting() -> Iterator[str]:
 
 
 def forbidden_ends(
-    directory: Directory, control: Iterable[tuple[str, str, Port]], own_addresses: set[str], *, audit: bool
+    directory: AddressDirectory, control: Iterable[tuple[str, str, Port]], own_addresses: set[str], *, audit: bool
 ) -> Iterator[Element]:
     """Judge control connections, each a client, a server and a port."""
 
     def end(address: str) -> End:
-        holder = directory.holders.get(address)
-        return End(address, holder.pod if holder else None, directory.node if address in own_addresses else "")
+        owner = directory.owners.get(address)
+        return End(address, owner.pod if owner else None, directory.node if address in own_addresses else "")
 
     for client, server, port in control:
         verdict = evaluate(directory.cluster, end(client), end(server), port, audit=audit)

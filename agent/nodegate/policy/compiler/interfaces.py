@@ -57,7 +57,7 @@ _ON_LINK_CHAINS = {way: Set(f"{way}_on_link", ("ifname",), ("verdict",), family=
 def parts(attachment: Attachment, address: str, isolated: list[str], on_link: Mapping[str, Chain]) -> Iterator[Part]:
     """`on_link` has, for each direction, the chain that admits multicast, broadcast and link-local packets."""
     family = "bridge" if attachment.bridge else "inet"
-    port, version = f'"{attachment.port}"', nets.version(address)
+    port, version = f'"{attachment.host_interface}"', nets.version(address)
     yield Element(_PORTS[family].id, port)
     yield Element(_ADDRESSES[family, version].id, f"{port} . {address}")
     yield from (Element(_ISOLATED[family, way].id, port) for way in isolated)

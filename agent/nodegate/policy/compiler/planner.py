@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nodegate.model import nets
-from nodegate.model.directory import Directory, Holder
+from nodegate.model.directory import AddressDirectory, Owner
 from nodegate.model.objects import Namespace, Policy, Selector
 from nodegate.model.settings import Settings
 from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Ruleset
@@ -41,7 +41,7 @@ class _AddressPlan:
 
 
 class PolicyPlanner:
-    def __init__(self, settings: Settings, directory: Directory, ruleset: Ruleset) -> None:
+    def __init__(self, settings: Settings, directory: AddressDirectory, ruleset: Ruleset) -> None:
         self.forwarders = forwarding.Forwarders(directory, ruleset)
         self.cache = cache.VerdictCache()
         self._settings = settings
@@ -65,7 +65,7 @@ class PolicyPlanner:
         found = self._cluster.namespaces.get(namespace)
         return self._settings.audit or bool(found and found.audit)
 
-    def address_changed(self, address: str, old: Holder | None) -> None:
+    def address_changed(self, address: str, old: Owner | None) -> None:
         self._groups.address_changed(address, old)
         self.forwarders.address_changed(address)
         if address in self._plans or address in self._directory.local:
@@ -103,7 +103,7 @@ class PolicyPlanner:
     def settle(self) -> None:
         if rerouted := self.forwarders.settle():
             self._ruleset.put("dispatch", dispatch.dispatch(has_forwarders=bool(self.forwarders.ranges)))
-            self._stale_addresses.update(a for a, holder in self._directory.local.items() if holder.pod.uid in rerouted)
+            self._stale_addresses.update(a for a, owner in self._directory.local.items() if owner.pod.uid in rerouted)
         cached_before = set(+self._cache_users)
         while self._stale_addresses:
             self._plan_address(self._stale_addresses.pop())
@@ -130,9 +130,9 @@ class PolicyPlanner:
 
     def _plan_address(self, address: str) -> None:
         old, new = self._plans.pop(address, None) or _AddressPlan(), _AddressPlan()
-        if holder := self._directory.local.get(address):
+        if owner := self._directory.local.get(address):
             self._plans[address] = new
-            self._plan_pod(new, address, holder)
+            self._plan_pod(new, address, owner)
         elif address in self._vacated:
             for direction, view in itertools.product(DIRECTIONS, UNICAST):
                 new.parts += dispatch.leading(address, direction, view, "jump gate")
@@ -143,26 +143,26 @@ class PolicyPlanner:
         self._stale_uses.update(u for u in old.uses + new.uses if bool(self._users[u]) != (u in self._groups_of))
         self._ruleset.put(("policy", address), new.parts)
 
-    def _plan_pod(self, plan: _AddressPlan, address: str, holder: Holder) -> None:
-        attachment, audit = holder.attachment, self.audits(holder.pod.namespace)
+    def _plan_pod(self, plan: _AddressPlan, address: str, owner: Owner) -> None:
+        attachment, audit = owner.attachment, self.audits(owner.pod.namespace)
         enforced: list[str] = []
         on_link: dict[str, Chain] = {}
         for direction in DIRECTIONS:
-            policies = self._cluster.isolating(holder.pod, direction)
+            policies = self._cluster.isolating(owner.pod, direction)
             for view in UNICAST:
                 rules = ["jump hold"] if address in self._held else []
                 rules += self._verdict_rules(plan, policies, direction, view, audit) if policies else ()
                 if rules:
-                    plan.parts += self._dispatching(address, holder, direction, view, pod_chain(direction, view, rules))
+                    plan.parts += self._dispatching(address, owner, direction, view, pod_chain(direction, view, rules))
             if not policies or audit:
                 continue
             enforced.append(direction)
             plan.parts.append(Element(dispatch.ISOLATED[direction][nets.version(address)].id, address))
             uses = [Use(p.key, direction, ON_LINK) for p in policies if chains.on_link_rules(p, direction)]
-            if uses and attachment and attachment.port and attachment.bridge:
+            if uses and attachment and attachment.host_interface and attachment.bridge:
                 plan.uses += uses
                 on_link[direction] = pod_chain(direction, ON_LINK, [f"jump {use.chain_name}" for use in uses])
-        if attachment and attachment.port:
+        if attachment and attachment.host_interface:
             plan.parts += interfaces.parts(attachment, address, enforced, on_link)
             if attachment.bridge_is_private and not nets.within(address, self._directory.own_ranges()):
                 plan.parts.append(Element(dispatch.GATED_LINKS.id, f'"{attachment.bridge}"'))
@@ -180,12 +180,12 @@ class PolicyPlanner:
             rules.insert(0, f"ct status confirmed jump recall_{direction}")
         return rules
 
-    def _dispatching(self, address: str, holder: Holder, direction: str, view: View, chain: Chain) -> Iterator[Part]:
+    def _dispatching(self, address: str, owner: Owner, direction: str, view: View, chain: Chain) -> Iterator[Part]:
         """The chain, and the elements that lead to it from the pod's address and from the ranges that it routes for."""
         verdict = f"jump {chain.name}"
         yield chain
         yield from dispatch.leading(address, direction, view, verdict)
-        if attachment := holder.attachment:
-            for span in self.forwarders.ranges.get(holder.pod.uid, ()):
+        if attachment := owner.attachment:
+            for span in self.forwarders.ranges.get(owner.pod.uid, ()):
                 target = forwarding.POD_CHAINS[direction, view, span.version]
-                yield Element(target.id, f'"{attachment.bridge or attachment.port}" . {span}', verdict)
+                yield Element(target.id, f'"{attachment.bridge or attachment.host_interface}" . {span}', verdict)

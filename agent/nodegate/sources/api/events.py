@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from nodegate.model import kinds, names
-from nodegate.rules.sets import digest
+from nodegate.model.digest import digest
 from nodegate.support import failures
 
 from .client import Api, ApiError

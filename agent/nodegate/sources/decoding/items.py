@@ -9,6 +9,7 @@ from nodegate.model import kinds
 from nodegate.model.objects import Object, Policy, Selector
 
 from . import wire
+from .readers import READERS
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,8 @@ def identify(raw: bytes | msgspec.Raw) -> Identity:
 
 def decode(kind: kinds.Kind, raw: bytes | msgspec.Raw) -> Item:
     try:
-        source = msgspec.json.decode(raw, type=kind.wire)
-        value = kind.read(source)
+        source = msgspec.json.decode(raw, type=READERS[kind].wire_type)
+        value = READERS[kind].read(source)
     except Exception as error:  # Whatever an odd object leads a reader to, it concerns that object alone.
         identity = identify(raw)
         return Item(identity.key, identity.version, _stand_in(kind, identity.key, error))

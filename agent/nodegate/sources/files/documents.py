@@ -15,6 +15,7 @@ from nodegate.model import kinds
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Labels, Object, Policy
 from nodegate.sources.decoding import wire
+from nodegate.sources.decoding.readers import READERS
 from nodegate.sources.decoding.yaml_values import YamlError, parse_documents
 
 from . import strict
@@ -115,9 +116,9 @@ def _entry(kind: kinds.Kind, document: dict[str, Any], line: int) -> Entry:
     try:
         if kind is kinds.POLICY:
             strict.check_policy(document)
-        source = msgspec.convert(_without_nulls(document), kind.wire)
+        source = msgspec.convert(_without_nulls(document), READERS[kind].wire_type)
         _default(kind, source.metadata)
-        found = kind.read(source)
+        found = READERS[kind].read(source)
         if isinstance(found, Policy) and found.problem:
             raise ValueError(found.problem)
     except (ValueError, msgspec.ValidationError) as error:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from nodegate.model import kinds
-from nodegate.model.directory import Directory, Holder
+from nodegate.model.directory import AddressDirectory, Owner
 from nodegate.model.index import Index
 from nodegate.model.objects import Endpoint, Labels, Port, Service, Slice
 
 
 class SliceMaker:
-    def __init__(self, directory: Directory, sink: kinds.Sink) -> None:
+    def __init__(self, directory: AddressDirectory, sink: kinds.Sink) -> None:
         self._directory, self._sink = directory, sink
         self._selectors: dict[str, Labels] = {}
         self._by_label: Index[tuple[str, str, str], None] = Index()  # Each Service, under one label that it needs.
@@ -26,11 +26,11 @@ class SliceMaker:
             self._by_label.add((namespace, *min(selector.items())), key, None)
         self._stale.add(key)
 
-    def address_changed(self, address: str, old: Holder | None) -> None:
+    def address_changed(self, address: str, old: Owner | None) -> None:
         for label in _labels(old):
             self._pods.discard(label, address)
             self._stale.update(self._by_label[label])
-        for label in _labels(self._directory.holders.get(address)):
+        for label in _labels(self._directory.owners.get(address)):
             self._pods.add(label, address, None)
             self._stale.update(self._by_label[label])
 
@@ -50,7 +50,7 @@ class SliceMaker:
         )
         groups: dict[tuple[tuple[str, Port], ...], list[Endpoint]] = {}
         for address in sorted(each for each in matching[0] if all(each in others for others in matching)):
-            pod = self._directory.holders[address].pod
+            pod = self._directory.owners[address].pod
             ports = tuple(
                 (name, Port(port.protocol, number))
                 for port, name, target in service.ports
@@ -62,5 +62,5 @@ class SliceMaker:
             yield Slice(key=f"{service.key}/{number}", service=service.key, ports=ports, endpoints=tuple(endpoints))
 
 
-def _labels(holder: Holder | None) -> list[tuple[str, str, str]]:
-    return [(holder.pod.namespace, *each) for each in holder.pod.labels.items()] if holder else []
+def _labels(owner: Owner | None) -> list[tuple[str, str, str]]:
+    return [(owner.pod.namespace, *each) for each in owner.pod.labels.items()] if owner else []

@@ -11,7 +11,7 @@ from nodegate.model import kinds
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Node, Object, Pod, Slice
 from nodegate.plan.node import NodePlan
-from nodegate.support.waiting import RETRY_SECONDS, woken
+from nodegate.support.waiting import RETRY_SECONDS, wait_and_clear
 from nodegate_dataplane.folders import FolderWatch
 
 from .documents import Entry, read_file
@@ -53,7 +53,7 @@ class FolderSource:
         self._loaded.set()
         while True:
             must_retry = self._root in self._problems or self._unread
-            await woken(self._watch.arrived, RETRY_SECONDS if must_retry else None)
+            await wait_and_clear(self._watch.arrived, RETRY_SECONDS if must_retry else None)
             await self._take_changes()
 
     async def refresh(self, namespace: str, pod: str) -> None:
