@@ -4,6 +4,7 @@ import asyncio
 import statistics
 
 from nodegate.daemon.commit_loop import CommitLoop
+from nodegate.daemon.pipeline import Pipeline
 from nodegate.daemon.sweeper import Sweeper
 from nodegate.demo.netns import Netns
 from nodegate.model import kinds
@@ -17,18 +18,17 @@ from .measure import show, spread, timed
 
 async def _changes(count):
     rng, commits = inputs.seeded(), CommitLoop(NodePlan(Settings("n1")))
-    Sweeper(commits)
     services = [inputs.service("bench", each) for each in range(count)]
 
     def new_slice(service):
         return inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])
 
     def change(found):
-        commits.sink(kinds.SLICE, found.key, found)
-        assert commits.flush()
+        commits.take_object(kinds.SLICE, found.key, found)
+        assert commits.commit_now("the benchmark")
 
     planning.apply(commits.plan, objects.node("n1"), *services, *map(new_slice, services))
-    commits.start()
+    commits.start(Pipeline(plan=commits.plan, sweeper=Sweeper(commits.plan, commits)))
     await asyncio.sleep(0.5)
     times = []
     for _ in range(500):

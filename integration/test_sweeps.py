@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from nodegate.daemon.commit_loop import CommitLoop
+from nodegate.daemon.pipeline import Pipeline
 from nodegate.daemon.sweeper import Sweeper
 from nodegate.demo.network import Network
 from nodegate.demo.traffic import Servers, connect, greeting
@@ -29,12 +30,12 @@ class Scene:
             self.servers.serve(machine, name, 8080, "udp")
 
     async def start(self):
-        self.commits = CommitLoop(NodePlan(Settings("n1", policy=False)))
-        self.sweeper = Sweeper(self.commits)
+        plan = NodePlan(Settings("n1", policy=False))
+        self.commits = CommitLoop(plan)
         self.commits.plan.balancer.set_addresses({self.node.addresses[4]})
         planning.apply(self.commits.plan, objects.node("n1"), SERVICE)
         self.plan_backend("first")
-        self.commits.start()
+        self.commits.start(Pipeline(plan=plan, sweeper=Sweeper(plan, self.commits)))
         await asyncio.sleep(0.3)  # For the sweep that every start makes.
 
     def plan_backend(self, name):
@@ -82,11 +83,11 @@ def test_a_sweep_keeps_the_flows_that_the_kernels_rules_serve(scene, monkeypatch
         stale = scene.open_flow("first")
         sweeps = PausedSweeps(monkeypatch)
         scene.plan_backend("second")
-        assert scene.commits.flush()
+        assert scene.commits.commit_now("a test")
         await asyncio.sleep(0)
         scene.plan_backend("third")
         if is_committed:
-            assert scene.commits.flush()
+            assert scene.commits.commit_now("a test")
         served = scene.open_flow("third" if is_committed else "second")
 
         sweeps.turns.release(10)

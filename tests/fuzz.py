@@ -27,7 +27,7 @@ def cni(data):
 
 
 def peer(data):
-    from nodegate.pods.peer_server import read_question
+    from nodegate.pods.question import read_question
 
     question = read_question(data)
     assert question is None or len(question.addresses) <= 4

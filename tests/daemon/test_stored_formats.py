@@ -7,7 +7,7 @@ from nodegate.loadbalancer import report
 from nodegate.loadbalancer.port_claims import ClaimedPort, token
 from nodegate.model.nets import parse_list
 from nodegate.model.objects import Attachment, Pod, Port, Published
-from nodegate.pods.records import ConfirmationRecords
+from nodegate.pods.records import AttachmentRecords, ConfirmationRecords
 from tests import objects, planning
 
 POD = b"""{"format":1,"value":{"sandbox":"s","interface":"eth0","network":"cbr0","addresses":["10.42.1.2"],"order":7,
@@ -21,9 +21,9 @@ def test_the_run_directory(tmp_path):
     store = Store(tmp_path)
     (tmp_path / "state/pod-1.json").write_bytes(POD)
     pod = Pod(key="a/b", uid="u", labels={"x": "y"}, named_ports=(("http", Port("tcp", 80)),))
-    wiring = {"port": "veth1", "mac": "02:00:00:00:00:01", "bridge": "cni0", "bridge_is_private": True}
+    wiring = {"host_interface": "veth1", "mac": "02:00:00:00:00:01", "bridge": "cni0", "bridge_is_private": True}
     known = {"sandbox": "s", "interface": "eth0", "network": "cbr0", "order": 7, "dependents": ("n2",)}
-    assert list(store.attachments()) == [Attachment(pod=pod, addresses=("10.42.1.2",), **wiring, **known)]
+    assert AttachmentRecords(store).load() == [Attachment(pod=pod, addresses=("10.42.1.2",), **wiring, **known)]
 
 
 def load_confirmations(run_dir, records):

@@ -66,7 +66,7 @@ def random_event(rng, plan):
     elif choice < 0.4 and body["kind"] == "Pod" and found.uid in plan.directory.attachments:
         plan.directory.forget(found.uid)
     elif choice < 0.6 and body["kind"] == "Pod":
-        wiring = {"port": f"veth{found.uid}", "mac": "02:00:00:00:00:01", "bridge": rng.choice(("", "cni0"))}
+        wiring = {"host_interface": f"veth{found.uid}", "mac": "02:00:00:00:00:01", "bridge": rng.choice(("", "cni0"))}
         sandbox = rng.choice(("s", "s", ""))  # With none, the attachment was made from the pod's status.
         known = {"sandbox": sandbox, "interface": "eth0", "network": "n", "order": rng.randrange(1000)}
         plan.directory.attach(Attachment(pod=found, addresses=(address(rng),), **known, **wiring))

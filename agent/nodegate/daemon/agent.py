@@ -1,20 +1,21 @@
-"""Puts the agent's parts together, and runs them until a signal comes. The rules stay in the kernel afterwards."""
+"""Makes the agent's parts, and runs them until a signal comes. The rules stay in the kernel afterwards."""
 
 import asyncio
 import contextlib
 import gc
 import logging
 import signal
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Protocol
 
 import msgspec
 import prometheus_client
 
 from nodegate import __version__
 from nodegate.cni import protocol
-from nodegate.loadbalancer.election import Election
-from nodegate.loadbalancer.leader import Leader
+from nodegate.loadbalancer.leadership import Leadership
 from nodegate.loadbalancer.reporter import Reporter
 from nodegate.loadbalancer.virtual_ips.announcer import Announcer
 from nodegate.model import kinds
@@ -22,20 +23,25 @@ from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod
 from nodegate.model.settings import Settings
 from nodegate.observe import probes
+from nodegate.observe.agent_state import AgentState, WatchState
 from nodegate.observe.checkups import Checkups
+from nodegate.observe.doctor.facts import Facts, gather
 from nodegate.observe.drops import Drops
-from nodegate.observe.overview import Overview
+from nodegate.observe.scrape import Collector
+from nodegate.observe.status import status
 from nodegate.plan.node import NodePlan
 from nodegate.pods.cni_server import CniServer
 from nodegate.pods.forwarding_advice import ForwardingAdvice
-from nodegate.pods.handshake import Handshake
+from nodegate.pods.local_pods import LocalPods
 from nodegate.pods.peer_server import PeerServer
-from nodegate.pods.sandboxes import Sandboxes
+from nodegate.pods.stray_log import StrayLog
 from nodegate.sources.api import events
 from nodegate.sources.api.client import Api
 from nodegate.sources.api.source import ClusterSource
 from nodegate.sources.files.source import FolderSource
+from nodegate.sources.protocol import Source
 from nodegate.support import failures
+from nodegate_dataplane.netlink.nflog import Logged
 from nodegate_dataplane.nft import guard
 
 from .chainer import Chainer
@@ -44,7 +50,10 @@ from .control import Control
 from .fast_path import FastPath
 from .helped_flows import HelpedFlows
 from .host_follower import HostFollower
+from .learnt_entries import LearntEntries
 from .options import Options
+from .pipeline import Pipeline
+from .startup_taint import StartupTaint
 from .store import Store
 from .supervisor import report_loop_exception, supervise
 from .sweeper import Sweeper
@@ -52,117 +61,187 @@ from .sweeper import Sweeper
 log = logging.getLogger(__name__)
 
 
+class _Task(Protocol):
+    async def run(self) -> None: ...
+
+
 class Agent:
+    """`api` is None where objects come from a folder."""
+
     def __init__(self, settings: Settings, options: Options, api: Api | None, tasks: asyncio.TaskGroup) -> None:
         self._options, self._api, self._tasks = options, api, tasks
-        self.plan = plan = NodePlan(settings)
-        store, self._drops = Store(options.run_dir), Drops(plan)
-        chosen_guard, self.unguarded_because = guard.choose(options.flush_guard, options.host_root)
-        if self.unguarded_because:
-            log.warning("our tables are not guarded against flush ruleset, because %s", self.unguarded_because)
-        self.commits = commits = CommitLoop(plan, chosen_guard)
-        self.source = self._open_source()
-        self._follower, sweeper = HostFollower(commits), Sweeper(commits)
-        self.reporter = Reporter(commits, store, api, options.lease_namespace)
-        self._chainer = Chainer(commits, options, api)
-        self.fast_path = FastPath(commits, self._follower, sweeper)
-        self.announcer = Announcer(commits, plan.balancer, self._follower) if plan.balancer else None
-        self.election = Election(api, options.lease_namespace, settings.node) if api and plan.balancer else None
-        self.handshake: Handshake | None = None
-        self._leader: Leader | None = None
-        self._sandboxes: Sandboxes | None = None
-        self._cni: CniServer | None = None
+        self._plan = plan = NodePlan(settings)
+        # These two fail if another agent runs here, so they come before all that touches the node.
+        self._store = Store(options.run_dir)
+        self._drops = Drops(plan, self._forged_packet_dropped)
+
+        chosen_guard, self._unguarded_because = guard.choose(options.flush_guard, options.host_root)
+        if self._unguarded_because:
+            log.warning("our tables are not guarded against flush ruleset, because %s", self._unguarded_because)
+        self._commits = CommitLoop(plan, chosen_guard)
+        self._source = self._open_source()
+        self._follower = HostFollower(plan, self._commits)
+        self._fast_path = FastPath(plan, self._follower)
+        self._chainer = Chainer(options, enforces_policy=settings.policy)
+        self._reporter = Reporter(plan.cluster, settings.node, plan.balancer, self._store, api, options.lease_namespace)
+        self._cni_server: CniServer | None = None
+        self._pipeline = Pipeline(
+            plan=plan,
+            source=self._source,
+            follower=self._follower,
+            fast_path=self._fast_path,
+            sweeper=Sweeper(plan, self._commits, after_sweep=self._fast_path.forget_flows),
+            reporter=self._reporter,
+            startup_taint=StartupTaint(plan, self._chainer, api) if api else None,
+            checkups=Checkups(plan.cluster, settings.node, self._doctor_facts, api, options.kubeconfig)
+            if api
+            else None,
+        )
         if plan.policy:
-            HelpedFlows(commits, self._follower)
-            ForwardingAdvice(commits, self._follower, self._drops, self._record_pod_event)
-            self._sandboxes = sandboxes = Sandboxes(commits, store, self._follower, options.cni_cache_dir)
-            if api:
-                self.handshake = Handshake(commits, store, sandboxes, api, options.lease_namespace)
-                sandboxes.on_missed_add.append(self._report_missed_add)
-            self._cni = CniServer(commits, self.source, store, self._follower, sandboxes, sweeper, self.handshake)
-        self._overview = Overview(self)
-        commits.after_commit.append(lambda _: self._pass_to_leader())
+            self._add_policy_parts()
+        if plan.balancer:
+            self._pipeline.announcer = Announcer(settings, plan.cluster, plan.balancer, self._follower)
+        if plan.balancer and isinstance(self._source, ClusterSource):
+            self._pipeline.leadership = Leadership(
+                settings, plan.cluster, plan.balancer.eligibility, self._source, options.lease_namespace
+            )
 
-    @property
-    def unready(self) -> str:
-        """Why the agent is not ready, if it is not. Losing the API server later is no reason: the rules still hold."""
-        if not self.commits.enforcing.is_set():
-            return self.commits.problem or self.source.problem or "waiting for the first sync"
-        if self.plan.settings.node not in self.plan.cluster.nodes:
-            return f"the cluster has no Node named {self.plan.settings.node}: check --node-name"
-        return self.commits.problem or self.commits.follow_up_problem or self._follower.problem or self._chainer.problem
+    def _open_source(self) -> Source:
+        plan = self._plan
+        if self._options.manifests:
+            return FolderSource(self._options.manifests, plan.directory, self._commits.take_object)
+        assert self._api
+        watched = [kinds.NODE, kinds.POD, kinds.SERVICE]  # Policy needs Services too: no pod may route for theirs.
+        if plan.policy:
+            watched += [kinds.NAMESPACE, kinds.POLICY]
+        if plan.balancer:
+            watched += [kinds.SLICE]
+        return ClusterSource(self._api, self._commits.take_object, watched)
 
-    def _open_source(self) -> ClusterSource | FolderSource:
-        plan = self.plan
-        if self._api:
-            watched = [kinds.NODE, kinds.POD, kinds.SERVICE]  # No pod may route for a Service's addresses.
-            watched += [kinds.NAMESPACE, kinds.POLICY] if plan.policy else []
-            watched += [kinds.SLICE] if plan.balancer else []
-            return ClusterSource(self._api, self.commits.sink, watched)
-        assert self._options.manifests
-        source = FolderSource(self._options.manifests, plan, self.commits.sink)
-        self.commits.before_planning += [plan.follow_addresses, source.slices.settle]
-        return source
+    def _add_policy_parts(self) -> None:
+        plan, commits, pipeline, host = self._plan, self._commits, self._pipeline, self._follower.host
+        pipeline.pods = LocalPods(
+            plan,
+            commits,
+            self._store,
+            host,
+            self._api,
+            cache_dir=self._options.cni_cache_dir,
+            lease_namespace=self._options.lease_namespace,
+            record_event=self._record_pod_event,
+        )
+        pipeline.helped_flows = HelpedFlows(plan, commits.writer, host)
+        pipeline.learnt_entries = LearntEntries(plan.directory, commits.writer)
+        pipeline.forwarding_advice = ForwardingAdvice(plan, host, self._record_pod_event)
+        pipeline.stray_log = StrayLog(plan.directory.ranges)
+        pipeline.peer_server = PeerServer(plan, commits, self._source) if self._api else None
+        self._cni_server = CniServer(plan, pipeline.pods, commits, self._source, self._follower, pipeline.sweeper)
 
     async def run(self) -> None:
-        options, commits = self._options, self.commits
-        prometheus_client.REGISTRY.register(self._overview)
-        self._start("probe", partial(probes.serve, options.http_host, options.http_port, lambda: self.unready))
+        """Return once every task has been started."""
+        options, commits, pipeline = self._options, self._commits, self._pipeline
+        prometheus_client.REGISTRY.register(Collector(self._plan, commits.writer.reader, self._state))
+        self._start("probe", partial(probes.serve, options.http_host, options.http_port, self._why_unready))
         control = Control(options.run_dir, {"cni": self._answer_plugin, "status": self._answer_status}, self._drops)
         self._start("control socket", control.run)
-        self._start("source", self.source.run)
+        self._start("source", self._source.run)
         self._start("systemd notification", probes.SystemdNotifier(commits.enforcing).run)
-        await asyncio.gather(self.reporter.restore(), self.source.synced())
-        if self._sandboxes:
-            self._sandboxes.review()
-        commits.start()
-        self._follower.filter_bridges()
+        await asyncio.gather(self._reporter.restore(), self._source.synced())
+
+        if pipeline.pods:
+            pipeline.pods.review_sandboxes()
+        self._follower.start(pipeline.host_changed)
+        commits.start(pipeline)
         # What has been read so far is long-lived, and the collector need not walk it again and again.
         gc.freeze()
         gc.enable()
-        self._start("node Lease", self.reporter.run)
-        self._start("plugin chaining", self._chainer.run)
-        self._start("taint removal", self._chainer.remove_taint)
-        self._start("fast path", self.fast_path.run)
-        if self.announcer:
-            self._start("virtual IP", self.announcer.run)
-        if self.election:
-            self._start("election", partial(self.election.run, self._lead))
-        if self.handshake:
-            self._start("handshake", self.handshake.run)
-            self._start("peer server", PeerServer(commits, lambda: self.source.is_current).run)
-        if self._api:
-            self._start("check-up", Checkups(commits, options, self._api).run)
+        # An agent that has never worked here must not become a condition for starting pods, or speak for the node.
+        await commits.enforcing.wait()
+        self._follower.filter_bridges()
+
+        parts: dict[str, _Task | None] = {
+            "node Lease": self._reporter,
+            "plugin chaining": self._chainer,
+            "taint removal": pipeline.startup_taint,
+            "fast path": self._fast_path,
+            "virtual IP": pipeline.announcer,
+            "election": pipeline.leadership,
+            "handshake": pipeline.pods.handshake if pipeline.pods else None,
+            "peer server": pipeline.peer_server,
+            "check-up": pipeline.checkups,
+        }
+        for name, part in parts.items():
+            if part:
+                self._start(name, part.run)
+
+    def stop(self) -> None:
+        if self._commits.enforcing.is_set():
+            self._reporter.save_soon.now()
+        self._commits.stop()
 
     def _start(self, name: str, run: Callable[[], Awaitable[None]]) -> None:
-        self._tasks.create_task(supervise(name, run, self.commits.enforcing.is_set))
+        self._tasks.create_task(supervise(name, run, self._commits.enforcing.is_set))
+
+    def _why_unready(self) -> str:
+        """Nothing if the agent is ready. Losing the API server later is no reason: the rules still hold."""
+        if not self._commits.enforcing.is_set():
+            return self._commits.problem or self._source.problem or "waiting for the first sync"
+        node = self._plan.settings.node
+        if node not in self._plan.cluster.nodes:
+            return f"the cluster has no Node named {node}: check --node-name"
+        parts = (self._commits, self._pipeline.follow_ups, self._follower, self._chainer)
+        return next((part.problem for part in parts if part.problem), "")
+
+    def _state(self) -> AgentState:
+        pipeline, writer = self._pipeline, self._commits.writer
+        pods = pipeline.pods
+        quarantine = pods.lifecycle.quarantine if pods else None
+        reflectors = self._source.reflectors.values() if isinstance(self._source, ClusterSource) else ()
+        return AgentState(
+            why_unready=self._why_unready(),
+            is_enforcing=self._commits.enforcing.is_set(),
+            commit_problem=self._commits.problem,
+            refused_commands=writer.left_out,
+            is_current=self._source.is_current,
+            source_problem=self._source.problem,
+            watches={
+                reflector.kind.plural: WatchState(
+                    reflector.cache.version, time.monotonic() - reflector.last_heard, reflector.relists
+                )
+                for reflector in reflectors
+            },
+            guard=writer.guard.value,
+            unguarded_because=self._unguarded_because,
+            leader=pipeline.leadership.leader_name if pipeline.leadership else None,
+            virtual_ips=pipeline.announcer.addresses if pipeline.announcer else [],
+            skipped_peers=sorted(pods.handshake.peers.skipped) if pods and pods.handshake else [],
+            unconfirmed_nodes=quarantine.confirmations.by_address() if quarantine else {},
+            fast_path_state=self._fast_path.state,
+            fast_path_carried=self._fast_path.programs.carried() if self._fast_path.programs else None,
+        )
+
+    def _doctor_facts(self) -> Facts:
+        settings, options = self._plan.settings, self._options
+        return msgspec.structs.replace(
+            gather(self._plan.cluster, settings.node),
+            is_enforcing=settings.policy and not self._commits.problem,
+            does_policy=settings.policy,
+            does_load_balancing=settings.load_balancer,
+            cni_conf_dir=str(options.cni_conf_dir or ""),
+            cni_bin_dir=str(options.cni_bin_dir or ""),
+            lease_namespace=options.lease_namespace,
+            host_root=str(options.host_root),
+        )
 
     async def _answer_plugin(self, fields: dict[str, str]) -> bytes:
-        return await self._cni.answer(fields) if self._cni else protocol.pass_through(fields)
+        return await self._cni_server.answer(fields) if self._cni_server else protocol.pass_through(fields)
 
-    async def _answer_status(self, _: dict[str, str]) -> bytes:
-        return msgspec.json.encode(self._overview.status()) + b"\n"
+    async def _answer_status(self, _fields: dict[str, str]) -> bytes:
+        return msgspec.json.encode(status(self._plan, self._commits.writer.reader, self._state())) + b"\n"
 
-    async def _lead(self) -> None:
-        assert self.plan.balancer and isinstance(self.source, ClusterSource)
-        self._leader = leader = Leader(self.plan, self.plan.balancer, self.source, self._options.lease_namespace)
-        try:
-            await leader.run()
-        finally:
-            self._leader = None
-
-    def _pass_to_leader(self) -> None:
-        if (balancer := self.plan.balancer) and balancer.touched:
-            if self._leader:
-                self._leader.stale |= balancer.touched
-                self._leader.wake.set()
-            balancer.touched = set()
-
-    def _report_missed_add(self, pod: Pod) -> None:
-        message = (
-            "the pod started without nodegate's CNI plugin, so its first packets were not held; run nodegate doctor"
-        )
-        self._record_pod_event(pod, "StartedUnchained", message)
+    def _forged_packet_dropped(self, packet: Logged) -> None:
+        if self._pipeline.forwarding_advice:
+            self._pipeline.forwarding_advice.forged_packet_dropped(packet)
 
     def _record_pod_event(self, pod: Pod, reason: str, message: str) -> None:
         if self._api:
@@ -171,13 +250,13 @@ class Agent:
 
 
 async def run(settings: Settings, options: Options) -> None:
-    loop, agent = asyncio.get_running_loop(), None
+    loop = asyncio.get_running_loop()
+    agent: Agent | None = None
 
     def stop() -> None:
         try:
             if agent:
-                agent.reporter.save.now()
-                agent.commits.stop()
+                agent.stop()
         finally:
             failures.exit_at_once(0)
 
@@ -185,6 +264,7 @@ async def run(settings: Settings, options: Options) -> None:
         loop.add_signal_handler(number, stop)
     loop.set_exception_handler(report_loop_exception)
     log.info("nodegate %s starts on node %s", __version__, settings.node)
+    # The first sync makes many objects and frees few, so the collector would only slow it down.
     gc.disable()
     loop.call_later(60, gc.enable)
     connection = contextlib.nullcontext() if options.manifests else Api(options.kubeconfig)
@@ -193,4 +273,5 @@ async def run(settings: Settings, options: Options) -> None:
             agent = Agent(settings, options, api, tasks)
             await agent.run()
     except ExceptionGroup as group:
-        raise next((each for each in group.exceptions if isinstance(each, Problem)), group.exceptions[0]) from None
+        problems = [error for error in group.exceptions if isinstance(error, Problem)]
+        raise (problems or group.exceptions)[0] from None

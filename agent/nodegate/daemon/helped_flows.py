@@ -1,32 +1,32 @@
 """Judges the control connections of conntrack helpers, so that a commit cuts their data flows together with them."""
 
 from nodegate.model.objects import Port
+from nodegate.plan.changes import Changes
+from nodegate.plan.node import NodePlan
 from nodegate.policy.compiler import helpers
 from nodegate_dataplane.netlink import conntrack
+from nodegate_dataplane.netlink.links import Host
 from nodegate_dataplane.nft import elements
-
-from .commit_loop import CommitLoop
-from .host_follower import HostFollower
+from nodegate_dataplane.nft.writer import Writer
 
 
 class HelpedFlows:
-    def __init__(self, commits: CommitLoop, follower: HostFollower) -> None:
-        self._commits, self._plan, self._host = commits, commits.plan, follower.host
+    def __init__(self, plan: NodePlan, writer: Writer, host: Host) -> None:
+        self._plan, self._writer, self._host = plan, writer, host
         self._any_is_open = True  # Unknown at the start.
         self._any_is_forbidden = False
         self._last_count = 0
-        commits.before_commit.append(self._judge)
-        commits.after_repair.append(self._count_was_lost)
 
-    def _count_was_lost(self) -> None:
-        self._any_is_open = True
+    def after_commit(self, changes: Changes) -> None:
+        if changes.tampering_repaired:  # The kernel's count of such flows may have been lost.
+            self._any_is_open = True
 
-    def _judge(self) -> None:
+    def judge(self) -> None:
         """Reading conntrack takes milliseconds, so it is done only where a helper is in use."""
         ruleset = self._plan.ruleset
         if not (ruleset.may_forbid or (self._any_is_forbidden and ruleset.delta())):
             return
-        counted = elements.read(self._commits.writer.reader, helpers.HELPED_FLOWS.id)
+        counted = elements.read(self._writer.reader, helpers.HELPED_FLOWS.id)
         count = sum(element.packets for element in counted)
         if not self._any_is_open and count == self._last_count:
             return

@@ -1,4 +1,4 @@
-"""Keeps the plan and the host's interfaces in step: its addresses, its listeners and its pod bridges."""
+"""Keeps the plan and the host in step: the host's addresses, its listening sockets and its pod bridges."""
 
 import asyncio
 import logging
@@ -6,124 +6,140 @@ from collections.abc import Callable
 
 from nodegate.model import nets
 from nodegate.model.objects import Port
+from nodegate.plan.changes import Changes
+from nodegate.plan.node import NodePlan
 from nodegate.services.maps import NEVER_ANSWERED
+from nodegate.support.interfaces import Commits
 from nodegate.support.waiting import RETRY_SECONDS, Debounce
 from nodegate_dataplane.netlink import links
 from nodegate_dataplane.netlink.links import Link
 from nodegate_dataplane.netlink.listeners import listeners
 
-from .commit_loop import CommitLoop
-
 log = logging.getLogger(__name__)
 
 _LOOPBACK = nets.parse_list(("127.0.0.0/8", "::1/128"))
 _IPVS_LINK = "kube-ipvs0"  # It holds every ClusterIP and externalIP.
+_LISTENER_POLL_SECONDS = 5
 NO_BRIDGE_NETFILTER = (
     "pods share a bridge, but br_netfilter is not loaded, so no rule sees their traffic: modprobe br_netfilter"
 )
 
 
 class HostFollower:
-    def __init__(self, commits: CommitLoop) -> None:
+    def __init__(self, plan: NodePlan, commits: Commits) -> None:
         self.host = links.Host()
-        self.on_change: list[Callable[[], None]] = []
-        self._commits, self._plan = commits, commits.plan
-        self._bridges: list[Link] = []
-        self._look_again = Debounce(self._reread_listeners, 5)
-        self._unfiltered = ""  # Why netfilter could not be turned on for a bridge.
-        self._filter_again = Debounce(self.filter_bridges, RETRY_SECONDS)
-        self._is_update_unfinished = False
-        self._update_again = Debounce(self.update, RETRY_SECONDS)
+        self._plan, self._commits = plan, commits
+        self._host_changed: Callable[[], None] = lambda: None
+        self._pod_bridges: list[Link] = []
+        self._bridge_problem = ""
+        self._last_update_failed = False
+        self._update_soon = Debounce(self.update, RETRY_SECONDS)
+        self._filter_bridges_soon = Debounce(self.filter_bridges, RETRY_SECONDS)
+        self._poll_listeners_soon = Debounce(self._poll_listeners, _LISTENER_POLL_SECONDS)
         asyncio.get_running_loop().add_reader(self.host.socket, self.update)
-        commits.before_planning.append(self._before_planning)
-        commits.after_commit.append(lambda _: self._after_commit())
         self._follow_addresses()
 
     @property
     def problem(self) -> str:
-        if self._bridges and not links.has_bridge_netfilter():
+        if self._pod_bridges and not links.has_bridge_netfilter():
             return NO_BRIDGE_NETFILTER
-        return self._unfiltered
+        return self._bridge_problem
+
+    def start(self, host_changed: Callable[[], None]) -> None:
+        """From now on, call this function after each change of an interface or an address."""
+        self._host_changed = host_changed
 
     def update(self) -> None:
+        """Take in the kernel's notifications."""
         try:
-            if self._is_update_unfinished:
-                # The notifications of the failed update are used up.
-                self.host.update()
-                self.host.links = {link.number: link for link in links.links()}
-                self.host.addresses = {(found.link, found.address): found for found in links.addresses()}
-            elif not self.host.update():
+            has_changed = self.host.update()
+            if self._last_update_failed:  # Its notifications are used up.
+                self.host.read_all()
+            elif not has_changed:
                 return
             self._follow_addresses()
             self.filter_bridges()
-            for step in self.on_change:
-                step()
+            self._host_changed()
         except Exception:
-            self._is_update_unfinished = True
-            self._update_again()
+            self._last_update_failed = True
+            self._update_soon()
             raise
-        self._is_update_unfinished = False
+        self._last_update_failed = False
 
     def uplink(self, address: str = "") -> Link | None:
-        """The interface on whose network an address lies, else the one with the node's own address."""
+        """The interface on whose network an address lies, or else the one with the node's own address."""
         node = self._plan.cluster.nodes.get(self._plan.settings.node)
-        own = [each for each in self.host.addresses.values() if not each.is_ours]
-        near = (each for each in own if address and nets.Range.parse(f"{each.address}/{each.prefix}").holds(address))
-        named = (each for each in own if node and each.address in node.internal)
-        found = next(near, None) or next(named, None)
-        return self.host.links.get(found.link) if found else None
+        own_addresses = [own for own in self.host.addresses.values() if not own.is_ours]
+        for own in own_addresses if address else ():
+            if nets.Range.parse(f"{own.address}/{own.prefix}").holds(address):
+                return self.host.links.get(own.link)
+        for own in own_addresses:
+            if node and own.address in node.internal:
+                return self.host.links.get(own.link)
+        return None
 
     def filter_bridges(self) -> None:
-        if not (self._plan.policy and self._commits.enforcing.is_set()):
+        """Send the frames of each pod bridge through the IP hooks."""
+        if not (self._plan.policy and self._plan.has_been_committed):
             return
-        directory = self._plan.directory
-        ranges = directory.own_ranges()
-        gateways = {each.link for each in self.host.addresses.values() if nets.within(each.address, ranges)}
-        named = {each.bridge for each in directory.attachments.values()}
-        bridges = (each for each in self.host.links.values() if each.kind == "bridge")
-        self._bridges = [each for each in bridges if each.number in gateways or each.name in named]
+        self._pod_bridges = self._find_pod_bridges()
         problem = ""
-        for bridge in (each for each in self._bridges if not each.is_filtered and links.has_bridge_netfilter()):
-            try:
-                links.filter_bridge(bridge.number)
-            except OSError as error:
-                problem = f"cannot turn netfilter on for the bridge {bridge.name}: {error}"
-                self._filter_again()
-        if problem and problem != self._unfiltered:
+        for bridge in self._pod_bridges:
+            if not bridge.is_filtered and links.has_bridge_netfilter():
+                try:
+                    links.filter_bridge(bridge.number)
+                except OSError as error:
+                    problem = f"cannot turn netfilter on for the bridge {bridge.name}: {error}"
+                    self._filter_bridges_soon()
+        if problem and problem != self._bridge_problem:
             log.error("%s", problem)
-        self._unfiltered = problem
+        self._bridge_problem = problem
 
-    def _follow_addresses(self) -> None:
-        every_address = frozenset(found.address for found in self.host.addresses.values())
-        if self._plan.policy and self._plan.policy.forwarders.set_host_addresses(every_address):
-            self._commits.schedule("the node's addresses")
-        if balancer := self._plan.balancer:
-            ipvs, before = self.host.named(_IPVS_LINK), balancer.answering
-            own = (
-                each
-                for each in self.host.addresses.values()
-                if not each.is_ours and each.link != (ipvs and ipvs.number)
-            )
-            balancer.set_addresses({each.address for each in own if not nets.within(each.address, NEVER_ANSWERED)})
-            if balancer.answering != before:
-                self._commits.schedule("the node's addresses")
-
-    def _before_planning(self) -> None:
+    def read_listeners_if_needed(self) -> None:
+        """A Service must not take a port on which a program of the host listens."""
         if self._plan.balancer and self._plan.balancer.has_new_claims:
-            self._plan.balancer.set_listeners(_listening())
+            self._plan.balancer.set_listeners(_listening_ports())
 
-    def _after_commit(self) -> None:
+    def after_commit(self, _changes: Changes) -> None:
         if self._plan.balancer and self._plan.balancer.port_claims.refused:
-            self._look_again()
+            self._poll_listeners_soon()
 
-    def _reread_listeners(self) -> None:
-        """The kernel does not announce that a daemon has stopped."""
+    def _poll_listeners(self) -> None:
+        """The kernel does not announce that a program has stopped listening."""
         assert self._plan.balancer
-        self._plan.balancer.set_listeners(_listening())
+        self._plan.balancer.set_listeners(_listening_ports())
         self._commits.schedule("the host's listeners")
 
+    def _find_pod_bridges(self) -> list[Link]:
+        directory = self._plan.directory
+        pod_ranges = directory.own_ranges()
+        gateways = {own.link for own in self.host.addresses.values() if nets.within(own.address, pod_ranges)}
+        with_pods = {attachment.bridge for attachment in directory.attachments.values()}
+        bridges = (link for link in self.host.links.values() if link.kind == "bridge")
+        return [bridge for bridge in bridges if bridge.number in gateways or bridge.name in with_pods]
 
-def _listening() -> set[Port]:
+    def _follow_addresses(self) -> None:
+        every_address = frozenset(own.address for own in self.host.addresses.values())
+        if self._plan.policy and self._plan.policy.forwarders.set_host_addresses(every_address):
+            self._commits.schedule("the node's addresses")
+        balancer = self._plan.balancer
+        if not balancer:
+            return
+        ipvs_link, addresses = self.host.named(_IPVS_LINK), set()
+        for own in self.host.addresses.values():
+            is_a_services = own.is_ours or (ipvs_link is not None and own.link == ipvs_link.number)
+            if not is_a_services and not nets.within(own.address, NEVER_ANSWERED):
+                addresses.add(own.address)
+        before = balancer.answering
+        balancer.set_addresses(addresses)
+        if balancer.answering != before:
+            self._commits.schedule("the node's addresses")
+
+
+def _listening_ports() -> set[Port]:
+    """Those that can be reached from outside."""
     return {
-        Port(*port) for port, bound in listeners().items() if not all(nets.within(each, _LOOPBACK) for each in bound)
+        Port(*port)
+        for port, addresses in listeners().items()
+        if not all(nets.within(address, _LOOPBACK) for address in addresses)
     }

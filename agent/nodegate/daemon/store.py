@@ -3,16 +3,13 @@
 import contextlib
 import fcntl
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from nodegate.cni import files, removal
-from nodegate.model.digest import digest
 from nodegate.model.errors import Problem
-from nodegate.model.objects import Attachment
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +62,5 @@ class Store:
         with contextlib.suppress(OSError):
             (self._folder / f"{name}.json").unlink()
 
-    def attachments(self) -> Iterator[Attachment]:
-        return filter(None, (self.read(each.stem, Attachment) for each in self._folder.glob("pod-*.json")))
-
-
-def pod_record(uid: str) -> str:
-    return f"pod-{digest(uid)}"
+    def names(self, prefix: str) -> list[str]:
+        return [path.stem for path in self._folder.glob(f"{prefix}*.json")]

@@ -1,6 +1,6 @@
-"""Clears conntrack, affinity and MAC entries after a commit, in threads, because each sweep walks a kernel table.
+"""Deletes the conntrack and affinity entries that a commit has left wrong.
 
-A sweep that fails is tried again until it succeeds.
+A *sweep* walks a kernel table, so it runs in a thread. One that fails is tried again until it succeeds.
 """
 
 import asyncio
@@ -13,184 +13,146 @@ from typing import Any
 
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import nets
-from nodegate.model.directory import Owner
 from nodegate.model.objects import Port
-from nodegate.policy.compiler import interfaces, untracked
+from nodegate.plan.changes import Changes
+from nodegate.plan.node import NodePlan
 from nodegate.rules.sets import BALANCED
 from nodegate.services import maps, stale_backends, stale_flows
+from nodegate.services.stale_backends import AffinityEntry
 from nodegate.support import metrics
 from nodegate.support.waiting import Backoff
 from nodegate_dataplane import netlink
 from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane.netlink.conntrack import Flow
 from nodegate_dataplane.nft import elements
-from nodegate_dataplane.nft.writer import Commit
 
 from .commit_loop import CommitLoop
 from .old_marks import OldMarks
 
 log = logging.getLogger(__name__)
 
-_UNKNOWN = ""  # In place of an address: all that the gate holds back.
-_IFNAMSIZ = 16
+type FindFlows = Callable[[], Iterable[Flow]]
 
 
 class Sweeper:
-    def __init__(self, commits: CommitLoop) -> None:
-        self.after_sweep: list[Callable[[], None]] = []
-        self._commits, self._plan = commits, commits.plan
-        # An ADD can wait for the first, so the balancer's long sweeps have their own.
-        self._for_pods, self._for_services = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._vacated: set[str] = set()
-        self._pending: dict[str, asyncio.Task[None]] = {}
-        self._running: set[asyncio.Task[None]] = set()
-        self._gated_ranges: tuple[nets.Range, ...] | None = None  # None until the first commit.
+    """`after_sweep` is called whenever conntrack entries may have been deleted."""
+
+    def __init__(self, plan: NodePlan, commits: CommitLoop, after_sweep: Callable[[], None] = lambda: None) -> None:
+        self._plan, self._commits, self._after_sweep = plan, commits, after_sweep
+        # An ADD may wait for a sweep of its addresses, so the long sweeps of Services have a thread of their own.
+        self._pod_thread, self._service_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._address_sweeps: dict[str, asyncio.Task[None]] = {}  # The latest for each address, until it ends.
+        self._unowned_sweep: asyncio.Task[None] | None = None  # The latest for all the addresses that no pod owns.
+        self._tasks: set[asyncio.Task[None]] = set()  # The loop keeps only a weak reference.
         self._old_marks: OldMarks | None = None
-        self._plan.address_observers.append(self._address_changed)
-        commits.before_planning.append(self._look_for_old_marks)
-        commits.after_commit.append(self._committed)
-        commits.after_repair.append(self._sweep_everything)
 
-    def sweep_address(self, address: str) -> None:
-        """After the next commit."""
-        self._vacated.add(address)
+    def look_for_old_marks(self) -> None:
+        """Call before the first commit, while the last agent's rules are still in the kernel."""
+        self._old_marks = self._old_marks or OldMarks.find(self._commits.writer)
 
-    async def cleared(self, addresses: Iterable[str]) -> None:
-        if pending := [self._pending[address] for address in (*addresses, _UNKNOWN) if address in self._pending]:
-            await asyncio.wait(pending)
-
-    def _look_for_old_marks(self) -> None:
-        if self._gated_ranges is None and not self._old_marks:
-            self._old_marks = OldMarks.find(self._commits.writer)
-
-    def _address_changed(self, address: str, old: Owner | None) -> None:
-        if self._plan.policy and self._commits.enforcing.is_set() and self._plan.directory.was_vacated(address, old):
-            self._vacated.add(address)
-            self._plan.policy.set_vacated(address, True)
-
-    def _committed(self, commit: Commit | None) -> None:
-        balancer, ranges = self._plan.balancer, self._plan.directory.own_ranges()
-        if self._vacated:
-            self._forget_macs_of_lost_ports()
-            self._forget_untracked_requests(self._vacated.__contains__)
-        while self._vacated:
-            address = self._vacated.pop()
-            self._track(address, partial(conntrack.of_address, address))
-        is_first = self._gated_ranges is None
-        # A sweep that ran during a rebuild may have read tables that were not filled yet.
-        if is_first or (commit and commit.rebuilt):
-            self._sweep_everything()
-        elif ranges != self._gated_ranges:
-            self._sweep_unknown_pods()
-        self._gated_ranges = ranges
-        if balancer and balancer.frontends.before:
-            before, now = balancer.frontends.before, balancer.frontends.by_key
-            balancer.frontends.before = {}
-            if not is_first and (places := stale_backends.datagram_places(before, now)):
-                changed = {place: now.get(place) for place in places}
-                finding = partial(stale_flows.of_lost_backends, changed, balancer.answering, None)
-                self._start(self._delete_unless_served(balancer, finding))
-            if unstuck := stale_backends.unstuck(before, now):
-                self._start(self._unstick(unstuck.__contains__))
-
-    def _sweep_everything(self) -> None:
-        """For when changes may have gone unseen: at the start, and after the rules were missing."""
-        old_marks, self._old_marks = self._old_marks, None
-        self._sweep_unknown_pods()
-        self._forget_macs_of_lost_ports()
-        directory = self._plan.directory
-        ranges = directory.own_ranges()
-        self._forget_untracked_requests(lambda address: address not in directory.local and nets.within(address, ranges))
+    def after_commit(self, changes: Changes) -> None:
+        """This only starts tasks, so it cannot fail half-way."""
+        for address in changes.addresses_to_clear:
+            self._address_sweeps[address] = self._start(self._sweep_address(address))
+        if changes.pod_ranges_changed or changes.may_have_missed_something:
+            self._sweep_unowned_addresses()
         if balancer := self._plan.balancer:
+            if changes.may_have_missed_something:
+                self._sweep_all_frontends(balancer)
+            if changes.frontends_before:
+                self._sweep_changed_frontends(balancer, changes)
+        if self._old_marks:
+            self._start(self._in_thread(self._service_thread, self._old_marks.clear))
+            self._old_marks = None
 
-            def was_balanced(flow: Flow) -> bool:
-                return flow.has_label(BALANCED) or bool(old_marks and old_marks.was_balanced(flow))
+    async def until_cleared(self, addresses: Iterable[str]) -> None:
+        """Return once no sweep that could delete a flow of these addresses is under way."""
+        sweeps = (*map(self._address_sweeps.get, addresses), self._unowned_sweep)
+        if unfinished := [sweep for sweep in sweeps if sweep and not sweep.done()]:
+            await asyncio.wait(unfinished)
 
-            now = dict(balancer.frontends.by_key)
-            finding = partial(stale_flows.of_lost_backends, now, balancer.answering, was_balanced)
-            self._start(self._delete_unless_served(balancer, finding))
-            right = stale_backends.may_stick(now.values())
-            self._start(self._unstick(lambda stuck: stuck not in right))
-        if old_marks:
-            self._start(self._in_thread(self._for_services, old_marks.clear))
+    async def _sweep_address(self, address: str) -> None:
+        await self._delete(self._pod_thread, partial(conntrack.of_address, address))
+        if self._address_sweeps.get(address) is asyncio.current_task():
+            del self._address_sweeps[address]
+            if self._plan.flows_were_cleared(address):
+                self._commits.schedule(f"the end of the flows of {address}")
 
-    def _sweep_unknown_pods(self) -> None:
+    def _sweep_unowned_addresses(self) -> None:
         directory = self._plan.directory
         if self._plan.policy and (ranges := directory.own_ranges()):
-            self._track(_UNKNOWN, partial(stale_flows.of_unknown_pods, ranges, frozenset(directory.local)))
+            find = partial(stale_flows.of_unknown_pods, ranges, frozenset(directory.local))
+            self._unowned_sweep = self._start(self._delete(self._pod_thread, find))
 
-    def _forget_macs_of_lost_ports(self) -> None:
-        """So that a VM may come back behind another pod with the same MAC."""
-        writer = self._commits.writer
-        present = {attachment.host_interface for attachment in self._plan.directory.attachments.values()}
-        keys = [element.key for element in elements.read(writer.reader, interfaces.OTHER_MACS_BY_PORT.id)]
-        if lost := [key for key in keys if key[:_IFNAMSIZ].rstrip(b"\0").decode() not in present]:
-            writer.forget(interfaces.OTHER_MACS.id, [key[_IFNAMSIZ : _IFNAMSIZ + 6] for key in lost])
-            writer.forget(interfaces.OTHER_MACS_BY_PORT.id, lost)
+    def _sweep_all_frontends(self, balancer: LoadBalancerPlanner) -> None:
+        old_marks = self._old_marks
 
-    def _forget_untracked_requests(self, is_vacated: Callable[[str], bool]) -> None:
-        """These entries do for untracked packets what conntrack's do for the others."""
-        writer = self._commits.writer
-        for version, requests in untracked.REQUESTS_SEEN.items():
-            keys = [element.key for element in elements.read(writer.reader, requests.id)]
-            if stale := [key for key in keys if any(map(is_vacated, untracked.addresses_in(key, version)))]:
-                writer.forget(requests.id, stale)
+        def was_balanced(flow: Flow) -> bool:
+            return flow.has_label(BALANCED) or bool(old_marks and old_marks.was_balanced(flow))
 
-    def _track(self, address: str, finding: Callable[[], Iterable[Flow]]) -> None:
-        async def sweep() -> None:
-            await self._delete(self._for_pods, finding)
-            if self._pending.get(address) is task:
-                del self._pending[address]
-                if self._plan.policy and address != _UNKNOWN and address not in self._vacated:
-                    self._plan.policy.set_vacated(address, False)
-                    self._commits.schedule(f"the end of the flows of {address}")
+        frontends = dict(balancer.frontends.by_key)
+        find = partial(stale_flows.of_lost_backends, frontends, balancer.answering, was_balanced)
+        self._start(self._delete_unless_served(balancer, find))
+        valid = stale_backends.valid_affinity(frontends.values())
+        self._start(self._delete_affinity(lambda entry: entry not in valid))
 
-        task = self._pending[address] = self._start(sweep())
+    def _sweep_changed_frontends(self, balancer: LoadBalancerPlanner, changes: Changes) -> None:
+        before, now = changes.frontends_before, balancer.frontends.by_key
+        # At the first commit every frontend is new, and all of them are being swept already.
+        if not changes.is_first_commit and (keys := stale_backends.frontends_with_stale_flows(before, now)):
+            frontends = {key: now.get(key) for key in keys}
+            find = partial(stale_flows.of_lost_backends, frontends, balancer.answering, None)
+            self._start(self._delete_unless_served(balancer, find))
+        if stale := stale_backends.stale_affinity(before, now):
+            self._start(self._delete_affinity(lambda entry: entry in stale))
+
+    async def _delete_unless_served(self, balancer: LoadBalancerPlanner, find: FindFlows) -> None:
+        """`find` works on a snapshot, so it also finds the flows to a backend that has come since."""
+        found = await self._in_thread(self._service_thread, lambda: list(find()))
+        frontends = balancer.frontends.by_key
+        stale = [flow for flow in found if not stale_flows.is_served(flow, frontends, balancer.answering)]
+        await self._delete(self._service_thread, lambda: stale)
+
+    async def _delete(self, thread: ThreadPoolExecutor, find: FindFlows) -> None:
+        metrics.FLOWS_DELETED.inc(await self._in_thread(thread, lambda: conntrack.delete(find())))
+        self._after_sweep()
+
+    async def _delete_affinity(self, is_stale: Callable[[AffinityEntry], bool]) -> None:
+        for version in nets.VERSIONS:
+            keys = await self._in_thread(self._service_thread, partial(_stale_affinity_keys, version, is_stale))
+            if keys:
+                # Only the writer's socket may write, and that belongs to the event loop's thread.
+                self._commits.writer.forget(maps.AFFINITY_ADDRESS[version].id, keys)
+                self._commits.writer.forget(maps.AFFINITY_PORT[version].id, keys)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
-        self._running.add(task)  # The loop keeps only a weak reference.
-        task.add_done_callback(self._running.discard)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _in_thread[Result](self, worker: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    async def _in_thread[Result](self, thread: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
         backoff, has_failed = Backoff(longest=1), False
         while True:
             try:
-                return await asyncio.get_running_loop().run_in_executor(worker, work)
+                return await asyncio.get_running_loop().run_in_executor(thread, work)
             except Exception as error:
                 if not has_failed:
                     log.warning("cannot clear stale connections, and will keep trying: %r", error)
                 has_failed = True
             await backoff.wait()
 
-    async def _delete(self, worker: ThreadPoolExecutor, finding: Callable[[], Iterable[Flow]]) -> None:
-        metrics.FLOWS_DELETED.inc(await self._in_thread(worker, lambda: conntrack.delete(finding())))
-        for step in self.after_sweep:
-            step()
 
-    async def _delete_unless_served(self, balancer: LoadBalancerPlanner, finding: Callable[[], Iterable[Flow]]) -> None:
-        """`finding` works on a snapshot, so it also finds the flows to a backend that has come since."""
-        found = await self._in_thread(self._for_services, lambda: list(finding()))
-        now = balancer.frontends.by_key
-        stale = [flow for flow in found if not stale_flows.is_served(flow, now, balancer.answering)]
-        await self._delete(self._for_services, lambda: stale)
-
-    async def _unstick(self, is_stale: Callable[[stale_backends.AffinityEntry], bool]) -> None:
-        for version in nets.VERSIONS:
-            keys = await self._in_thread(self._for_services, partial(_stale_affinity, version, is_stale))
-            # Only the writer's socket may write, and that belongs to this thread.
-            for affinity_map in (maps.AFFINITY_ADDRESS[version], maps.AFFINITY_PORT[version]) if keys else ():
-                self._commits.writer.forget(affinity_map.id, keys)
-
-
-def _stale_affinity(version: int, is_stale: Callable[[stale_backends.AffinityEntry], bool]) -> list[bytes]:
-    with netlink.Netlink(netlink.NETFILTER) as link:
-        backend_ports = {e.key: int.from_bytes(e.data[:2]) for e in elements.read(link, maps.AFFINITY_PORT[version].id)}
-        entries = elements.read(link, maps.AFFINITY_ADDRESS[version].id)
+def _stale_affinity_keys(version: int, is_stale: Callable[[AffinityEntry], bool]) -> list[bytes]:
+    with netlink.Netlink(netlink.NETFILTER) as reader:
+        port_elements = elements.read(reader, maps.AFFINITY_PORT[version].id)
+        backend_ports = {element.key: int.from_bytes(element.data[:2]) for element in port_elements}
+        address_elements = elements.read(reader, maps.AFFINITY_ADDRESS[version].id)
     stale = []
-    for key, packed_address, *_ in entries:
-        port = Port(elements.PROTOCOL_NAMES[key[8]], int.from_bytes(key[12:14]))
-        if is_stale((port, socket.inet_ntop(conntrack.FAMILIES[version], packed_address), backend_ports.get(key, 0))):
-            stale.append(key)
+    for element in address_elements:
+        # The key has four fields of 4 bytes: two hashes, the protocol and the Service's port.
+        service_port = Port(elements.PROTOCOL_NAMES[element.key[8]], int.from_bytes(element.key[12:14]))
+        backend_address = socket.inet_ntop(conntrack.FAMILIES[version], element.data)
+        if is_stale((service_port, backend_address, backend_ports.get(element.key, 0))):
+            stale.append(element.key)
     return stale

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodegate.loadbalancer.virtual_ips.allocator import Grant, allocate
 from nodegate.model import kinds
+from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Service
-from nodegate.plan.node import NodePlan
+from nodegate.model.settings import Settings
 from nodegate.sources.api import events
 from nodegate.sources.api.client import ApiError
 from nodegate.sources.api.reflector import Reflector
@@ -17,9 +19,9 @@ from nodegate.support import failures, metrics
 from nodegate.support.waiting import Backoff, until_one_ends, wait_and_clear
 
 from . import status_patch
+from .eligibility import Eligibility
 from .node_lease import NODE_LABEL
 from .node_reports import NodeReports
-from .planner import LoadBalancerPlanner
 from .port_claims import ClaimedPort, token
 from .status import SERVING, Status, StatusPlanner
 
@@ -41,17 +43,22 @@ class Leader:
     """Lives for one term."""
 
     def __init__(
-        self, plan: NodePlan, balancer: LoadBalancerPlanner, source: ClusterSource, lease_namespace: str
+        self,
+        settings: Settings,
+        cluster: Cluster,
+        eligibility: Eligibility,
+        source: ClusterSource,
+        lease_namespace: str,
     ) -> None:
-        self.stale: set[str] = set()
-        self.wake = asyncio.Event()
-        self._settings, self._cluster, self._eligibility = plan.settings, plan.cluster, balancer.eligibility
+        self._stale: set[str] = set()
+        self._wake = asyncio.Event()
+        self._settings, self._cluster, self._eligibility = settings, cluster, eligibility
         self._api, self._services = source.api, source.reflectors[kinds.SERVICE]
         self._node_reports = NodeReports(self._reports_changed)
         self._leases = Reflector(
             self._api, kinds.LEASE, self._node_reports.sink, lease_namespace, labelSelector=NODE_LABEL
         )
-        self._planner = StatusPlanner(plan.settings, plan.cluster, self._eligibility, self._node_reports.reports)
+        self._planner = StatusPlanner(settings, cluster, self._eligibility, self._node_reports.reports)
         self._by_token: dict[str, str] = {}
         self._tokens: dict[str, list[str]] = {}
         self._grants: dict[str, Grant] = {}
@@ -61,6 +68,10 @@ class Leader:
         self._failures: dict[str, int] = {}
         self._later: dict[str, float] = {}
         self._standing_by: set[str] = set()
+
+    def services_changed(self, keys: Iterable[str]) -> None:
+        self._stale.update(keys)
+        self._wake.set()
 
     async def run(self) -> None:
         try:
@@ -80,14 +91,14 @@ class Leader:
                 self._node_reports.postpone()
             for key in [key for key, when in self._later.items() if when <= time.monotonic()]:
                 del self._later[key]
-                self.stale.add(key)
-            batch = [self.stale.pop() for _ in range(min(len(self.stale), _AT_ONCE))]
+                self._stale.add(key)
+            batch = [self._stale.pop() for _ in range(min(len(self._stale), _AT_ONCE))]
             self._allocate(batch)
             if any(await asyncio.gather(*map(self._reconcile_alone, batch))):
                 await backoff.wait()
-            elif not self.stale:
+            elif not self._stale:
                 backoff.reset()
-                await wait_and_clear(self.wake, 1 if self._later else 5)
+                await wait_and_clear(self._wake, 1 if self._later else 5)
 
     async def _reconcile_alone(self, key: str) -> bool:
         """One Service that raises must not keep the others from their status."""
@@ -108,11 +119,11 @@ class Leader:
                 break
             except ApiError as error:
                 await backoff.wait(error.retry_after)
-        self.stale.update(self._cluster.services)
+        self._stale.update(self._cluster.services)
 
     def _reports_changed(self, tokens: set[str] | None) -> None:
-        self.stale.update(self._cluster.services if tokens is None else filter(None, map(self._by_token.get, tokens)))
-        self.wake.set()
+        self._stale.update(self._cluster.services if tokens is None else filter(None, map(self._by_token.get, tokens)))
+        self._wake.set()
 
     def _allocate(self, batch: list[str]) -> None:
         services, eligibility = self._cluster.services, self._eligibility
@@ -121,7 +132,7 @@ class Leader:
         asking = [each for each in services.values() if eligibility.uses_pool(each) and eligibility.is_served(each)]
         shown = {address for each in services.values() for address in each.ingress}
         grants = allocate(self._settings, asking, shown, set(self._cluster.node_addresses))
-        self.stale.update(key for key, each in grants.items() if self._grants.get(key) != each and key not in batch)
+        self._stale.update(key for key, each in grants.items() if self._grants.get(key) != each and key not in batch)
         showing = (key for key, each in services.items() if any(map(self._settings.pool_of, each.ingress)))
         self._in_pools = {*grants, *showing}
         self._grants, self._allocated_for = grants, {each.key: each for each in asking}
@@ -146,7 +157,7 @@ class Leader:
         elif self._is_allocated(key):
             status = self._planner.on_pool(service, self._grants[key])
         else:
-            self.stale.add(key)
+            self._stale.add(key)
             return False
         if status is None or status.is_shown_by(service):
             self._forget_failures(key)

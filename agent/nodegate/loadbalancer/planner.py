@@ -23,7 +23,7 @@ class LoadBalancerPlanner:
         self.frontends = Frontends(ruleset)
         self.answering: frozenset[str] = frozenset()
         self.virtual: Index[str, Service] = Index()  # The Services served here on each virtual IP.
-        self.touched: set[str] = set()  # Services whose status may have to change.
+        self._stale_statuses: set[str] = set()
         self._settings = settings
         self._cluster = cluster
         self._ruleset = ruleset
@@ -37,6 +37,12 @@ class LoadBalancerPlanner:
     @property
     def has_new_claims(self) -> bool:
         return bool(self._unclaimed)
+
+    def take_stale_statuses(self) -> frozenset[str]:
+        """The Services whose status may have to change, for all that has happened since the last call."""
+        keys = frozenset(self._stale_statuses)
+        self._stale_statuses.clear()
+        return keys
 
     def service_changed(self, key: str, old: Service | None, new: Service | None) -> None:
         for port in old.node_ports if old else ():
@@ -52,7 +58,7 @@ class LoadBalancerPlanner:
             if service := self._cluster.services.get(each.service):
                 self._unplanned.add(service.key)
                 if service.local:
-                    self.touched.add(service.key)
+                    self._stale_statuses.add(service.key)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._unclaimed.update(self.eligibility.pod_changed(old, new))
@@ -71,7 +77,7 @@ class LoadBalancerPlanner:
         moved = not (old and new and (old.internal, old.external) == (new.internal, new.external))
         if moved or name == self._settings.node or was_opt_in != self.eligibility.is_opt_in:
             self._unclaimed.update(self._cluster.services)
-        self.touched.update(self._cluster.services)
+        self._stale_statuses.update(self._cluster.services)
 
     def set_listeners(self, ports: set[Port]) -> None:
         self.port_claims.reconsider(ports ^ self._listeners)
@@ -89,7 +95,7 @@ class LoadBalancerPlanner:
     def settle(self) -> None:
         for key in self._unclaimed:
             self.port_claims.claim(key, self._claim(self._cluster.services.get(key)))
-        self.touched |= self._unclaimed
+        self._stale_statuses |= self._unclaimed
         for key in self._unplanned | self._unclaimed | self.port_claims.decide():
             self._plan(key)
         self._unclaimed.clear()

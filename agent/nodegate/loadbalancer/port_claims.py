@@ -40,7 +40,7 @@ class PortClaims:
         self.held: dict[str, tuple[str, ...]] = {}  # Each winner's tokens.
         self.refused: dict[str, str] = {}
         self.remembered: set[str] = set()  # Tokens from before a restart; they count until the first decision.
-        self.revision = 0
+        self._has_changed = False
         self._obstacle = obstacle
         self._wanting: Index[ClaimedPort, PortClaim] = Index()
         self._stale: set[ClaimedPort] = set()
@@ -48,6 +48,11 @@ class PortClaims:
     @property
     def tokens(self) -> list[str]:
         return sorted(each for tokens in self.held.values() for each in tokens)
+
+    def take_has_changed(self) -> bool:
+        """Whether a Service has won or lost its ports since the last call."""
+        has_changed, self._has_changed = self._has_changed, False
+        return has_changed
 
     def claim(self, key: str, claim: PortClaim | None) -> None:
         if old := self.claims.pop(key, None):
@@ -115,7 +120,7 @@ class PortClaims:
         return ""
 
     def _record(self, key: str, tokens: tuple[str, ...] | None, reason: str | None) -> None:
-        self.revision += (self.held.pop(key, None), self.refused.pop(key, None)) != (tokens, reason)
+        self._has_changed |= (self.held.pop(key, None), self.refused.pop(key, None)) != (tokens, reason)
         if tokens:
             self.held[key] = tokens
         if reason:

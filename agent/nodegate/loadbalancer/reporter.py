@@ -4,30 +4,37 @@ import logging
 
 import msgspec
 
-from nodegate.daemon.commit_loop import CommitLoop
-from nodegate.daemon.store import Store
 from nodegate.model import kinds
+from nodegate.model.cluster import Cluster
 from nodegate.model.names import node_lease_name
 from nodegate.sources.api.client import Api, ApiError
 from nodegate.sources.decoding import read_core, wire
+from nodegate.support.interfaces import Records
 from nodegate.support.waiting import Backoff, Debounce
 
 from . import report
 from .node_lease import NodeLease
+from .planner import LoadBalancerPlanner
 
 log = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, commits: CommitLoop, store: Store, api: Api | None, namespace: str) -> None:
-        self._commits, self._store, self._api, self._namespace = commits, store, api, namespace
-        self._plan = commits.plan
-        self._port_claims = self._plan.balancer.port_claims if self._plan.balancer else None
-        self._lease = NodeLease(api, namespace, self._plan.settings.node) if api else None
-        self._revision = -1
+    def __init__(
+        self,
+        cluster: Cluster,
+        node: str,
+        balancer: LoadBalancerPlanner | None,
+        store: Records,
+        api: Api | None,
+        lease_namespace: str,
+    ) -> None:
+        self._cluster, self._node, self._store = cluster, node, store
+        self._api, self._namespace = api, lease_namespace
+        self._port_claims = balancer.port_claims if balancer else None
+        self._lease = NodeLease(api, lease_namespace, node) if api else None
         self._refused: dict[str, str] = {}
-        self.save = Debounce(self._save, 0.05)
-        commits.after_commit.append(lambda _: self._committed())
+        self.save_soon = Debounce(self._save, 0.05)
 
     async def restore(self) -> None:
         if self._port_claims:
@@ -35,7 +42,7 @@ class Reporter:
             self._port_claims.remembered = await self._from_lease() if stored is None else stored
 
     async def _from_lease(self) -> set[str]:
-        backoff, path = Backoff(), kinds.LEASE.path(self._namespace, node_lease_name(self._plan.settings.node))
+        backoff, path = Backoff(), kinds.LEASE.path(self._namespace, node_lease_name(self._node))
         while self._api:
             try:
                 lease = read_core.lease(msgspec.json.decode(await self._api.call("GET", path), type=wire.Lease))
@@ -48,22 +55,19 @@ class Reporter:
         return set()
 
     async def run(self) -> None:
-        await self._commits.enforcing.wait()
         if self._lease:
             await self._lease.run(
                 lambda: report.encode(self._port_claims) if self._port_claims else "",
-                lambda: self._plan.cluster.nodes.get(self._plan.settings.node),
+                lambda: self._cluster.nodes.get(self._node),
             )
 
-    def _committed(self) -> None:
-        if self._port_claims and self._port_claims.revision != self._revision:
-            self._revision = self._port_claims.revision
-            self.save()
-            if self._lease:
-                self._lease.report_changed()
+    def port_claims_changed(self) -> None:
+        self.save_soon()
+        if self._lease:
+            self._lease.report_changed()
 
     def _save(self) -> None:
-        if self._port_claims and self._commits.enforcing.is_set():
+        if self._port_claims:
             self._store.try_write("ports", self._port_claims.tokens)
             for key, reason in self._port_claims.refused.items() - self._refused.items():
                 log.warning("Service %s is not served on this node: %s", key, reason)

@@ -39,6 +39,14 @@ class Owner(NamedTuple):
         return known.sandbox if known else ""
 
 
+class OwnerChange(NamedTuple):
+    address: str
+    old: Owner | None
+    new: Owner | None
+    is_local: bool  # Whether the old or the new owner is on this node.
+    is_vacated: bool  # Whether a sandbox on this node has stopped owning the address.
+
+
 class AddressDirectory:
     def __init__(self, cluster: Cluster, node: str) -> None:
         self.cluster = cluster
@@ -48,7 +56,7 @@ class AddressDirectory:
         self.in_namespace: Index[str, Owner] = Index()
         self.local: dict[str, Owner] = {}
         self.attachments: dict[str, Attachment] = {}  # By pod UID.
-        self.changed: dict[str, Owner | None] = {}  # Each changed address, with its owner before.
+        self._owners_before: dict[str, Owner | None] = {}  # Of each address that has changed since `take_changes`.
         self._claimed: dict[str, tuple[str, ...]] = {}
         self._outranked: Index[str, Owner] = Index()
 
@@ -63,12 +71,15 @@ class AddressDirectory:
     def claimants(self, address: str) -> list[Owner]:
         return [self.owners[address], *self._outranked[address].values()] if address in self.owners else []
 
-    def was_vacated(self, address: str, old: Owner | None) -> bool:
-        """Whether a local sandbox has stopped holding the address."""
-        if not old or old.is_stray or not (old.attachment or old.pod.node == self.node):
-            return False
-        new = self.owners.get(address)
-        return not new or new.pod.uid != old.pod.uid or bool(old.sandbox and new.sandbox and old.sandbox != new.sandbox)
+    def take_changes(self) -> list[OwnerChange]:
+        """The addresses whose owner has changed since the last call."""
+        changes = []
+        for address, old in self._owners_before.items():
+            new = self.owners.get(address)
+            is_local = self._is_local(old) or self._is_local(new)
+            changes.append(OwnerChange(address, old, new, is_local, self._is_vacated(old, new)))
+        self._owners_before.clear()
+        return changes
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self.ranges.pod_changed(old, new)
@@ -102,6 +113,16 @@ class AddressDirectory:
         """The cluster's present object for a pod seen earlier."""
         found = self.cluster.pods.get(pod.key)
         return found if found and found.uid == pod.uid else None
+
+    def _is_local(self, owner: Owner | None) -> bool:
+        return owner is not None and (owner.attachment is not None or owner.pod.node == self.node)
+
+    def _is_vacated(self, old: Owner | None, new: Owner | None) -> bool:
+        if old is None or old.is_stray or not self._is_local(old):
+            return False
+        if new is None or new.pod.uid != old.pod.uid:
+            return True
+        return bool(old.sandbox and new.sandbox) and old.sandbox != new.sandbox
 
     def _follow_trust(self) -> None:
         nodes = self.ranges.take_trust_changes()
@@ -169,7 +190,7 @@ class AddressDirectory:
                 self._outranked.add(address, other_uid, other)
         if new == old:
             return
-        self.changed.setdefault(address, old)
+        self._owners_before.setdefault(address, old)
         if old:
             del self.owners[address]
             self.in_namespace.discard(old.pod.namespace, address)
@@ -177,5 +198,5 @@ class AddressDirectory:
         if new:
             self.owners[address] = new
             self.in_namespace.add(new.pod.namespace, address, new)
-            if new.attachment or new.pod.node == self.node:
+            if self._is_local(new):
                 self.local[address] = new

@@ -25,9 +25,8 @@ _MEANINGS = {
 
 
 class Drops:
-    def __init__(self, plan: NodePlan) -> None:
-        self.on_forged: list[Callable[[nflog.Logged], None]] = []
-        self._plan = plan
+    def __init__(self, plan: NodePlan, forged_packet_dropped: Callable[[nflog.Logged], None]) -> None:
+        self._plan, self._forged_packet_dropped = plan, forged_packet_dropped
         self._listeners: list[asyncio.Queue[Drop]] = []
         try:
             # Only one socket in a network namespace can hold the group, which keeps a second agent out too.
@@ -57,8 +56,7 @@ class Drops:
 
     def _report(self, packet: nflog.Logged) -> None:
         if packet.prefix == "forged":
-            for observer in self.on_forged:
-                observer(packet)
+            self._forged_packet_dropped(packet)
         if listening := [queue for queue in self._listeners if not queue.full()]:
             drop = self._describe(packet)
             for queue in listening:

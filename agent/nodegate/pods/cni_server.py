@@ -1,56 +1,46 @@
-"""Answers the plugin."""
+"""Answers the CNI plugin. `_add` is one ADD from top to bottom; `lifecycle` decides what each step means."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from nodegate.cni import plugin, protocol
 from nodegate.cni.protocol import CniError, Request
-from nodegate.daemon.commit_loop import CommitLoop
-from nodegate.daemon.host_follower import HostFollower
-from nodegate.daemon.store import Store, pod_record
-from nodegate.daemon.sweeper import Sweeper
-from nodegate.model import nets
 from nodegate.model.errors import Problem
-from nodegate.model.objects import Attachment, Pod
-from nodegate.sources.api.source import ClusterSource
-from nodegate.sources.files.source import FolderSource
+from nodegate.model.objects import Pod
+from nodegate.plan.node import NodePlan
+from nodegate.sources.protocol import Source
 from nodegate.support import failures, metrics
+from nodegate.support.interfaces import Commits, HostView, Sweeps
 
+from . import wiring
 from .handshake import Handshake
-from .sandboxes import Sandboxes
+from .lifecycle import Add, Announcement, OutOfTurn
+from .local_pods import SYSTEM_CLOCK, LocalPods
+from .peers import Outcome
 
 log = logging.getLogger(__name__)
 
-_SYNC_WAIT = 30
-_MIRROR_WAIT = 2  # A static pod's mirror, or a pod's file, can come a moment after its ADD.
-_POD_IS_CUT_OFF = 100
+_SYNC_WAIT_SECONDS = 30
+_LATE_POD_WAIT_SECONDS = 2  # A static pod's mirror, or a pod's file, can come a moment after its ADD.
+_POD_IS_CUT_OFF = 100  # CNI leaves the error codes from 100 on to plugins.
 
 
 @contextmanager
-def _phase(name: str) -> Iterator[None]:
+def _timed(phase: str) -> Iterator[None]:
     began = time.perf_counter()
     yield
-    metrics.ADD.labels(name).observe(time.perf_counter() - began)
+    metrics.ADD.labels(phase).observe(time.perf_counter() - began)
 
 
 class CniServer:
     def __init__(
-        self,
-        commits: CommitLoop,
-        source: ClusterSource | FolderSource,
-        store: Store,
-        follower: HostFollower,
-        sandboxes: Sandboxes,
-        sweeper: Sweeper,
-        handshake: Handshake | None,
+        self, plan: NodePlan, pods: LocalPods, commits: Commits, source: Source, follower: HostView, sweeps: Sweeps
     ) -> None:
-        self._commits, self._source, self._store, self._follower = commits, source, store, follower
-        self._sandboxes, self._sweeper, self._handshake = sandboxes, sweeper, handshake
-        self._plan = commits.plan
-        self._looking_up: set[str] = set()  # Sandboxes whose ADD is waiting, until a DEL overtakes it.
+        self._plan, self._pods, self._lifecycle = plan, pods, pods.lifecycle
+        self._commits, self._source, self._follower, self._sweeps = commits, source, follower, sweeps
 
     async def answer(self, fields: dict[str, str]) -> bytes:
         try:
@@ -69,125 +59,68 @@ class CniServer:
         return protocol.answer(fields, refusal)
 
     async def _handle(self, request: Request) -> bytes:
-        if request.command == "ADD":
-            with _phase("total"):
-                await self._add(request)
-            return request.result
-        self._answer_at_once(request)
+        match request.command:
+            case "ADD":
+                try:
+                    with _timed("total"):
+                        await self._add(request)
+                except OutOfTurn as error:
+                    raise CniError(plugin.TRY_LATER, f"pod {request.pod_key}: {error}") from error
+                return request.result
+            case "DEL":
+                self._delete(request)
+            case "GC":
+                self._lifecycle.collect_garbage(request.network, request.valid)
+                self._commit_if_enforcing("GC")
+            case "CHECK":
+                self._check(request)
+            case _:
+                self._require_enforcing(plugin.UNAVAILABLE if request.command == "STATUS" else plugin.TRY_LATER)
         return b""
 
-    def _answer_at_once(self, request: Request) -> None:
-        known = self._sandboxes.of_sandbox(request.sandbox) if request.sandbox else None
-        if request.command == "DEL":
-            self._delete(request)
-        elif request.command == "GC":
-            for each in list(self._plan.directory.attachments.values()):
-                if (
-                    each.addresses
-                    and each.network == request.network
-                    and (each.sandbox, each.interface) not in request.valid
-                ):
-                    self._sandboxes.release(each)
-        elif problem := self._problem():
-            raise CniError(plugin.UNAVAILABLE if request.command == "STATUS" else plugin.TRY_LATER, problem)
-        elif request.command == "CHECK" and not (known and known.interface != request.interface):
-            pod = known.pod if known else self._sandboxes.find_pod(request)
-            owners = (self._plan.directory.local.get(each) for each in request.wiring.addresses)
-            if not pod or not all(each and each.pod.uid == pod.uid for each in owners):
-                raise CniError(_POD_IS_CUT_OFF, "the sandbox's addresses are not in the rules")
-        if self._commits.enforcing.is_set() and request.command in ("DEL", "GC"):
-            self._commits.flush(request.command)
-
-    def _problem(self) -> str:
-        if not self._commits.enforcing.is_set():
-            return self._commits.problem or self._source.problem or "the agent has not finished its first sync"
-        return self._commits.problem or self._follower.problem
-
-    def _delete(self, request: Request) -> None:
-        self._looking_up.discard(request.sandbox)
-        known = self._sandboxes.of_sandbox(request.sandbox)
-        if not known and request.wiring.addresses and (pod := self._sandboxes.find_pod(request)):
-            # A pod older than the plugin.
-            held = self._plan.directory.attachments.get(pod.uid)
-            if not (held and held.sandbox) and set(pod.addresses) == set(request.wiring.addresses):
-                known = self._sandboxes.describe(request, pod)
-        if known and known.interface == request.interface:
-            self._sandboxes.release(known)
-
     async def _add(self, request: Request) -> None:
-        known = self._sandboxes.of_sandbox(request.sandbox)
-        if known and known.addresses and known.interface != request.interface:
-            return  # A secondary interface.
-        self._looking_up.add(request.sandbox)
+        """The pod's containers start only after this has returned."""
+        if self._lifecycle.is_secondary(request.sandbox, request.interface):
+            return
+        add = self._lifecycle.add_arrived(request.sandbox)
         try:
-            with _phase("lookup"):
+            with _timed("lookup"):
                 pod = await self._look_up(request)
-            if request.sandbox not in self._looking_up:
-                raise CniError(plugin.TRY_LATER, f"the sandbox of {pod.key} was deleted while its ADD waited")
+            with _timed("commit"):
+                await self._commit(add, request, pod)
+            announcement = self._lifecycle.committed(add)
+            if handshake := self._pods.handshake:
+                with _timed("peers"):
+                    if announcement:
+                        await self._announce(handshake, announcement)
+            self._lifecycle.wait_over(add)
         finally:
-            self._looking_up.discard(request.sandbox)
-        self._follower.update()
-        attachment = self._sandboxes.describe(request, pod)
-        is_repeat = known is not None and known.addresses == attachment.addresses
-        if known and is_repeat:
-            attachment = known
-        elif self._handshake:
-            attachment = self._handshake.prepare(attachment)
-        try:
-            with _phase("commit"):
-                await self._commit(attachment, is_repeat=is_repeat)
-            if self._handshake:
-                with _phase("peers"):
-                    await self._handshake.announce(attachment)
-        finally:
-            if self._handshake:
-                self._handshake.finish(attachment)
+            is_quarantined = self._lifecycle.add_returns(add)
+            self._pods.perform_effects()
+            if is_quarantined:
+                self._commits.commit_now(f"the quarantine of {request.pod_key}")
         self._require_enforcing()
-
-    async def _commit(self, attachment: Attachment, *, is_repeat: bool) -> None:
-        pod, directory = attachment.pod, self._plan.directory
-        try:
-            self._store.write(pod_record(pod.uid), attachment)
-        except OSError as error:
-            message = f"cannot record {pod.key} in the run directory: {error.strerror}"
-            raise CniError(plugin.TRY_LATER, message) from error
-        gated = directory.own_ranges()
-        for address in () if is_repeat else attachment.addresses:
-            # Behind the gate, a free address has had no flows since its last owner's were cleared.
-            if address in directory.local or not nets.within(address, gated):
-                self._sweeper.sweep_address(address)
-        self._sandboxes.attach(attachment)
-        self._commits.flush(f"the sandbox of {pod.key}")
-        self._follower.filter_bridges()
-        self._require_enforcing()
-        await self._sweeper.cleared(attachment.addresses)
-
-    def _require_enforcing(self) -> None:
-        if problem := self._problem():
-            raise CniError(plugin.TRY_LATER, problem)
 
     async def _look_up(self, request: Request) -> Pod:
-        """Unknown never means "no policy": the runtime is told to try again."""
-        key, by_name = request.pod_key, isinstance(self._source, FolderSource)
+        """Read the pod and its policies afresh. If that fails, ADD fails: unknown never means "no policy"."""
+        key = request.pod_key
         namespace, _, name = key.partition("/")
 
         def find() -> Pod | None:
-            return (
-                self._sandboxes.find_pod(request, by_name=by_name)
-                if namespace in self._plan.cluster.namespaces
-                else None
-            )
+            if namespace not in self._plan.cluster.namespaces:
+                return None
+            return self._pods.find_pod(request, check_uid=self._source.has_real_uids)
 
         is_refreshed = False
         try:
-            async with asyncio.timeout(_SYNC_WAIT):
+            async with asyncio.timeout(_SYNC_WAIT_SECONDS):
                 await self._commits.enforcing.wait()
                 # Always, because a watch may have stalled without anyone knowing yet.
                 await self._source.refresh(namespace, name)
             is_refreshed = True
             if not find():
-                async with asyncio.timeout(_MIRROR_WAIT):
-                    await self._commits.until_committed(lambda: bool(find()))
+                async with asyncio.timeout(_LATE_POD_WAIT_SECONDS):
+                    await self._commits.until_committed(lambda: find() is not None)
         except Problem as error:
             raise CniError(plugin.TRY_LATER, f"cannot read pod {key} and its policies: {error}") from error
         except TimeoutError:
@@ -195,4 +128,81 @@ class CniServer:
         if is_refreshed and (pod := find()):
             return pod
         problem = f"pod {key} is not known" if is_refreshed else f"reading pod {key} and its policies took too long"
-        raise CniError(plugin.TRY_LATER, self._problem() or problem)
+        raise CniError(plugin.TRY_LATER, self._why_not_enforcing() or problem)
+
+    async def _commit(self, add: Add, request: Request, pod: Pod) -> None:
+        """Put the pod's rules into this node's kernel, and clear the flows of its addresses' last owners."""
+        self._follower.update()  # The pod's veth is only moments old.
+        attachment = self._lifecycle.prepare(add, wiring.describe(request, self._follower.host), pod)
+        self._pods.perform_effects()
+        try:
+            self._pods.attachment_records.save(attachment)
+        except OSError as error:
+            message = f"cannot record {pod.key} in the run directory: {error.strerror}"
+            raise CniError(plugin.TRY_LATER, message) from error
+        self._lifecycle.pod_found(add)
+        self._pods.perform_effects()
+        self._commits.commit_now(f"the sandbox of {pod.key}")
+        self._follower.filter_bridges()
+        self._require_enforcing()
+        await self._sweeps.until_cleared(attachment.addresses)
+
+    async def _announce(self, handshake: Handshake, announcement: Announcement) -> None:
+        """Write the addresses to the pod's condition, and wait until the other nodes have them in their kernels."""
+        writing = handshake.publisher.publish(announcement.question.uid)
+        await asyncio.wait([writing], timeout=_seconds_left(announcement))
+        if writing.done():
+            await asyncio.gather(*(self._wait_for_node(handshake, node, announcement) for node in announcement.nodes))
+        else:
+            metrics.PEER_WAITS.labels(Outcome.TIMEOUT).inc(len(announcement.nodes))
+
+    async def _wait_for_node(self, handshake: Handshake, node: str, announcement: Announcement) -> None:
+        question, seconds = announcement.question, _seconds_left(announcement)
+        outcome = await handshake.ask(node, question, seconds)
+        metrics.PEER_WAITS.labels(outcome).inc()
+        if outcome is not Outcome.TIMEOUT:
+            return
+        had_enough_time = seconds > self._plan.settings.peer_wait / 2
+        # A healthy node does not confirm a stray address, and must still be waited for when other pods start.
+        ranges, own_node = self._plan.directory.ranges, self._plan.settings.node
+        is_stray = any(ranges.is_stray(own_node, address) for address in question.addresses)
+        if had_enough_time and not is_stray and handshake.peers.skip(node):
+            log.warning("node %s did not confirm a new pod, and is not waited for until it answers", node)
+
+    def _delete(self, request: Request) -> None:
+        # A DEL need not name its pod. The name matters only for a sandbox that is older than the plugin.
+        is_unknown = self._lifecycle.attachment_of(request.sandbox) is None
+        pod = None
+        if is_unknown and request.wiring.addresses:
+            with suppress(CniError):
+                pod = self._pods.find_pod(request)
+        self._lifecycle.deleted(wiring.describe(request, self._follower.host), pod)
+        self._commit_if_enforcing("DEL")
+
+    def _check(self, request: Request) -> None:
+        self._require_enforcing()
+        known = self._lifecycle.attachment_of(request.sandbox)
+        if known and known.interface != request.interface:
+            return
+        pod = known.pod if known else self._pods.find_pod(request)
+        owners = (self._plan.directory.local.get(address) for address in request.wiring.addresses)
+        if not pod or not all(owner and owner.pod.uid == pod.uid for owner in owners):
+            raise CniError(_POD_IS_CUT_OFF, "the sandbox's addresses are not in the rules")
+
+    def _commit_if_enforcing(self, cause: str) -> None:
+        self._pods.perform_effects()
+        if self._commits.enforcing.is_set():
+            self._commits.commit_now(cause)
+
+    def _require_enforcing(self, code: int = plugin.TRY_LATER) -> None:
+        if problem := self._why_not_enforcing():
+            raise CniError(code, problem)
+
+    def _why_not_enforcing(self) -> str:
+        if not self._commits.enforcing.is_set():
+            return self._commits.problem or self._source.problem or "the agent has not finished its first sync"
+        return self._commits.problem or self._follower.problem
+
+
+def _seconds_left(announcement: Announcement) -> float:
+    return announcement.deadline - SYSTEM_CLOCK.monotonic_seconds()

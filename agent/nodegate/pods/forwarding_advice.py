@@ -1,14 +1,15 @@
 """Tells a pod's author why it cannot route for others, and the fix."""
 
 import logging
-from collections.abc import Callable
 
-from nodegate.daemon.commit_loop import CommitLoop
-from nodegate.daemon.host_follower import HostFollower
 from nodegate.model import names, nets
 from nodegate.model.objects import Pod
-from nodegate.observe.drops import Drops
+from nodegate.plan.changes import Changes
+from nodegate.plan.node import NodePlan
+from nodegate_dataplane.netlink.links import Host
 from nodegate_dataplane.netlink.nflog import Logged
+
+from .local_pods import RecordEvent
 
 log = logging.getLogger(__name__)
 
@@ -16,25 +17,19 @@ _UNROUTABLE = nets.parse_list(("0.0.0.0/32", "::/128", "fe80::/10"))
 
 
 class ForwardingAdvice:
-    """`record_event` takes a pod, a reason and a message."""
-
-    def __init__(
-        self, commits: CommitLoop, follower: HostFollower, drops: Drops, record_event: Callable[[Pod, str, str], None]
-    ) -> None:
-        self._plan, self._host, self._record_event = commits.plan, follower.host, record_event
+    def __init__(self, plan: NodePlan, host: Host, record_event: RecordEvent) -> None:
+        self._plan, self._host, self._record_event = plan, host, record_event
         self._refusals_told: dict[str, str] = {}  # By pod UID.
         self._drops_told: set[str] = set()
-        commits.after_commit.append(lambda _: self._tell_refusals())
-        drops.on_forged.append(self._tell_drop)
 
-    def _tell_refusals(self) -> None:
+    def after_commit(self, _changes: Changes) -> None:
         refusals = self._plan.policy.forwarders.refusals if self._plan.policy else {}
         for uid, refusal in refusals.items():
             if self._refusals_told.get(uid) != refusal.message:
                 self._tell(refusal.pod, "ForwardingRefused", refusal.message)
         self._refusals_told = {uid: refusal.message for uid, refusal in refusals.items()}
 
-    def _tell_drop(self, packet: Logged) -> None:
+    def forged_packet_dropped(self, packet: Logged) -> None:
         """Once for each pod, and only where the annotation could help."""
         directory, link = self._plan.directory, self._host.links.get(packet.link)
         sender = next(

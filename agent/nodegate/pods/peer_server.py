@@ -5,48 +5,36 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import Annotated
 
-import msgspec
-
-from nodegate.daemon.commit_loop import CommitLoop
-from nodegate.model import kinds, names
+from nodegate.model import names
+from nodegate.plan.node import NodePlan
+from nodegate.sources.protocol import Source
 from nodegate.support.accepting import accept_forever, listen, with_streams
+from nodegate.support.interfaces import Commits
 from nodegate.support.waiting import wait_and_clear
+
+from .question import NO, YES, Question, read_question
 
 log = logging.getLogger(__name__)
 
-YES, NO = b'{"applied":true}\n', b'{"applied":false}\n'
 _MAX_BYTES = 1024
 _MAX_SECONDS = 1.5
-_MAX_OPEN, _MAX_OPEN_EACH, _MAX_A_SECOND_EACH = 512, 256, 500
-
-
-class Question(msgspec.Struct):
-    """With no addresses it asks whether the agent is following the cluster."""
-
-    uid: str = ""
-    sandbox: str = ""
-    addresses: Annotated[tuple[str, ...], msgspec.Meta(max_length=4)] = ()
-
-
-def read_question(line: bytes) -> Question | None:
-    try:
-        return msgspec.json.decode(line, type=Question)
-    except msgspec.DecodeError, UnicodeError, RecursionError:
-        return None
+_MAX_OPEN = 512
+_MAX_OPEN_FROM_ONE_NODE = 256
+_MAX_A_SECOND_FROM_ONE_NODE = 500
 
 
 class PeerServer:
-    def __init__(self, commits: CommitLoop, is_current: Callable[[], bool]) -> None:
-        self._commits, self._plan, self._is_current = commits, commits.plan, is_current
+    def __init__(self, plan: NodePlan, commits: Commits, source: Source) -> None:
+        self._plan, self._commits, self._source = plan, commits, source
         self._open: Counter[str] = Counter()
         self._this_second: Counter[str] = Counter()
         self._second = 0
         self._servers: dict[str, asyncio.Task[None]] = {}
         self._node_changed = asyncio.Event()
-        commits.on_object.append(lambda kind, *_: self._node_changed.set() if kind is kinds.NODE else None)
+
+    def node_changed(self) -> None:
+        self._node_changed.set()
 
     async def run(self) -> None:
         servers, complained = self._servers, set[str]()
@@ -68,11 +56,12 @@ class PeerServer:
     def _admits(self, source: str) -> bool:
         if source not in self._plan.cluster.node_addresses:
             return False
-        if self._second != (second := int(time.monotonic())):
+        second = int(time.monotonic())
+        if second != self._second:
             self._second, self._this_second = second, Counter()
         self._this_second[source] += 1
-        has_room = self._open[source] < _MAX_OPEN_EACH and self._open.total() < _MAX_OPEN
-        return has_room and self._this_second[source] <= _MAX_A_SECOND_EACH
+        has_room = self._open[source] < _MAX_OPEN_FROM_ONE_NODE and self._open.total() < _MAX_OPEN
+        return has_room and self._this_second[source] <= _MAX_A_SECOND_FROM_ONE_NODE
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         source = (writer.get_extra_info("peername") or [""])[0]
@@ -94,7 +83,7 @@ class PeerServer:
 
     def _is_applied(self, question: Question) -> bool:
         # With a stale view, the pod may be known here while its policies or its Namespace's labels are not.
-        return self._is_current() and all(self._is_owner(question, address) for address in question.addresses)
+        return self._source.is_current and all(self._is_owner(question, address) for address in question.addresses)
 
     def _is_owner(self, question: Question, address: str) -> bool:
         owner = self._plan.directory.owners.get(address)

@@ -13,7 +13,7 @@ from nodegate.model.names import node_lease_name
 from nodegate.sources.api.client import Api, ApiError
 from nodegate.support.waiting import Backoff
 
-from .peer_server import NO, YES, Question
+from .question import NO, YES, Question
 
 _PAUSE_BEFORE_ASKING_AGAIN = 0.02
 _LEASE_CHECK_EVERY = 10
@@ -60,11 +60,11 @@ class Peers:
             asking.cancel()
 
     async def ask(self, name: str, question: Question, seconds: float) -> bool:
-        own, other = (self._cluster.nodes.get(each) for each in (self._own_name, name))
-        pairs = ((a, b) for b in (other.internal if other else ()) for a in (own.internal if own else ()))
-        source, target = next((each for each in pairs if len(set(map(nets.version, each))) == 1), ("", ""))
-        if not target:
+        """Return whether the node says yes in time."""
+        ends = self._addresses_towards(name)
+        if not ends:
             return False
+        source, target = ends
         try:
             async with asyncio.timeout(seconds):
                 answer = await _exchange(source, target, question)
@@ -80,11 +80,20 @@ class Peers:
         return applied
 
     def skip(self, name: str) -> bool:
-        """Return whether this is news."""
+        """Stop waiting for a node. Return whether it was waited for until now."""
         if name in self.skipped:
             return False
         self.skipped[name] = asyncio.create_task(self._until_it_answers(name))
         return True
+
+    def _addresses_towards(self, name: str) -> tuple[str, str] | None:
+        """An address of this node and one of the other, in the same family."""
+        own, other = self._cluster.nodes.get(self._own_name), self._cluster.nodes.get(name)
+        for target in other.internal if other else ():
+            for source in own.internal if own else ():
+                if nets.version(source) == nets.version(target):
+                    return source, target
+        return None
 
     async def _until_it_answers(self, name: str) -> None:
         # Only a confirmed pod resets this wait, so a node that answers but lags is skipped for longer each time.

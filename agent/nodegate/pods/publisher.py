@@ -4,7 +4,7 @@ import asyncio
 
 from nodegate.model import kinds, names
 from nodegate.model.directory import AddressDirectory
-from nodegate.model.objects import Attachment, Pod, Published
+from nodegate.model.objects import Pod, Published
 from nodegate.sources.api.client import STRATEGIC, Api, ApiError
 from nodegate.sources.api.events import timestamp
 from nodegate.support import failures
@@ -16,18 +16,8 @@ class Publisher:
         self._api, self._directory = api, directory
         self._writers: dict[str, asyncio.Task[None]] = {}
 
-    def is_outdated(self, attachment: Attachment) -> bool:
-        """Whether other nodes would be misled by what the pod shows."""
-        pod = self._directory.current(attachment.pod)
-        if not pod or pod.finished:
-            return False
-        if pod.published:
-            return pod.published != attachment.published
-        if set(pod.addresses) == set(attachment.addresses):
-            return False
-        return bool(attachment.dependents or (pod.addresses and attachment.addresses))
-
     def publish(self, uid: str) -> asyncio.Task[None]:
+        """Return a task that ends when the condition shows the pod's present attachment, or the pod is gone."""
         if uid not in self._writers:
             self._writers[uid] = asyncio.create_task(self._write(uid))
         return self._writers[uid]

@@ -1,12 +1,15 @@
-"""Keeps `Confirmations` in the run directory. Whatever is missing or damaged there leaves every node untracked."""
+"""Attachments and confirmations in the run directory. The records' names and fields are a stored format."""
 
 import msgspec
 
-from nodegate.daemon.store import Store
+from nodegate.model.digest import digest
 from nodegate.model.nets import Range
+from nodegate.model.objects import Attachment
+from nodegate.support.interfaces import Records
 
 from .confirmations import Confirmations
 
+_ATTACHMENT_PREFIX = "pod-"
 _UNCONFIRMED = "creditors"
 _TRACKED = "tracked-nodes"
 
@@ -16,8 +19,32 @@ class _Tracked(msgspec.Struct):
     ranges: list[str]
 
 
+class AttachmentRecords:
+    def __init__(self, store: Records) -> None:
+        self._store = store
+
+    def load(self) -> list[Attachment]:
+        records = (self._store.read(name, Attachment) for name in self._store.names(_ATTACHMENT_PREFIX))
+        return [attachment for attachment in records if attachment]
+
+    def save(self, attachment: Attachment) -> None:
+        self._store.write(_record_name(attachment.pod.uid), attachment)
+
+    def try_save(self, attachment: Attachment) -> None:
+        self._store.try_write(_record_name(attachment.pod.uid), attachment)
+
+    def remove(self, pod_uid: str) -> None:
+        self._store.remove(_record_name(pod_uid))
+
+
+def _record_name(pod_uid: str) -> str:
+    return _ATTACHMENT_PREFIX + digest(pod_uid)
+
+
 class ConfirmationRecords:
-    def __init__(self, store: Store) -> None:
+    """A record that is missing or damaged leaves every node untracked."""
+
+    def __init__(self, store: Records) -> None:
         self._store = store
         self._unconfirmed: dict[str, set[str]] | None = store.read(_UNCONFIRMED, dict[str, set[str]])
         self._tracked: _Tracked | None = store.read(_TRACKED, _Tracked)

@@ -77,7 +77,7 @@ class Frontends:
     def __init__(self, ruleset: Ruleset) -> None:
         self.by_service: dict[str, tuple[Frontend, ...]] = {}
         self.by_key: dict[FrontendKey, Frontend] = {}
-        self.before: dict[FrontendKey, Frontend | None] = {}  # Each changed place, until clean-up takes it.
+        self._before: dict[FrontendKey, Frontend | None] = {}
         self._ruleset = ruleset
         self._users: Counter[Needs] = Counter()
         self._in_use: set[Needs] | None = None
@@ -87,6 +87,11 @@ class Frontends:
     def has_source_ranges(self) -> bool:
         return any(needs.has_source_ranges for needs in self._in_use or ())
 
+    def take_changed(self) -> dict[FrontendKey, Frontend | None]:
+        """Each frontend that has changed since the last call, as it was before. None means that it is new."""
+        before, self._before = self._before, {}
+        return before
+
     def put(self, service: str, new: tuple[Frontend, ...]) -> None:
         old = self.by_service.pop(service, ())
         if new:
@@ -95,12 +100,12 @@ class Frontends:
             return
         self._ruleset.swap(*([part for each in side for part in each.elements()] for side in (old, new)))
         for each in old:
-            self.before.setdefault(each.key, each)
+            self._before.setdefault(each.key, each)
             self._users[each.needs] -= 1
             if self.by_key.get(each.key) is each:
                 del self.by_key[each.key]
         for each in new:
-            self.before.setdefault(each.key, None)
+            self._before.setdefault(each.key, None)
             self._users[each.needs] += 1
             self.by_key[each.key] = each
 

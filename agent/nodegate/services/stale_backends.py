@@ -9,7 +9,7 @@ from .frontends import Frontend, FrontendKey
 AffinityEntry = tuple[Port, str, int]  # A Service's port, and a backend.
 
 
-def datagram_places(
+def frontends_with_stale_flows(
     before: Mapping[FrontendKey, Frontend | None], now: Mapping[FrontendKey, Frontend]
 ) -> list[FrontendKey]:
     """Places at which UDP or SCTP flows may be stale: a backend left, or the place is new or was empty."""
@@ -33,7 +33,9 @@ def is_stale(frontend: Frontend | None, backend: tuple[str, int], *, ours: bool)
     return backend not in frontend.every_backend if frontend else ours
 
 
-def unstuck(before: Mapping[FrontendKey, Frontend | None], now: Mapping[FrontendKey, Frontend]) -> set[AffinityEntry]:
+def stale_affinity(
+    before: Mapping[FrontendKey, Frontend | None], now: Mapping[FrontendKey, Frontend]
+) -> set[AffinityEntry]:
     """The backends to which clients may no longer stick."""
     found: set[AffinityEntry] = set()
     for place, old in before.items():
@@ -46,7 +48,7 @@ def unstuck(before: Mapping[FrontendKey, Frontend | None], now: Mapping[Frontend
     return found
 
 
-def may_stick(frontends: Iterable[Frontend]) -> set[AffinityEntry]:
+def valid_affinity(frontends: Iterable[Frontend]) -> set[AffinityEntry]:
     """The backends that are right for any client, for a start at which earlier changes are unknown."""
     sticky = (each for each in frontends if each.affinity_seconds)
     return {(f.key.port, *b) for f in sticky for b in (f.backends if f.local_backends is None else f.local_backends)}

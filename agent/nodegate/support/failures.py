@@ -1,8 +1,10 @@
 """Failures that the agent retries. Each is counted every time, logged once, and listed until its work succeeds."""
 
+import contextlib
 import logging
 import os
 from collections import Counter
+from collections.abc import Iterator
 from typing import NoReturn
 
 from nodegate.model.errors import Problem
@@ -49,3 +51,13 @@ def exit_at_once(code: int) -> NoReturn:
     """The agent must survive being killed at any moment, so it has no need of an orderly end."""
     logging.shutdown()
     os._exit(code)
+
+
+@contextlib.contextmanager
+def exiting_on_error(activity: str) -> Iterator[None]:
+    """A planner that stops half-way leaves a plan that may allow too much. A new process plans everything afresh."""
+    try:
+        yield
+    except Exception:
+        log.critical("%s failed, so the agent exits; the rules in the kernel stay", activity, exc_info=True)
+        exit_at_once(1)

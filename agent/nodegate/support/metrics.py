@@ -1,4 +1,4 @@
-"""The metrics that the agent counts itself. `overview` has those that are read at each scrape."""
+"""The metrics that the agent counts itself. `observe.scrape` has those that are read at each scrape."""
 
 from prometheus_client import Counter, Histogram, disable_created_metrics
 

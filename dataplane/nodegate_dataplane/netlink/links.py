@@ -91,7 +91,7 @@ class Host:
         self.socket = netlink.Netlink(netlink.ROUTE, groups, receive_buffer=4 << 20)
         self.links: dict[int, Link] = {}
         self.addresses: dict[tuple[int, str], Address] = {}
-        self._read_all()
+        self.read_all()
 
     def named(self, name: str) -> Link | None:
         return next((each for each in self.links.values() if each.name == name), None)
@@ -103,7 +103,7 @@ class Host:
         except OSError:  # Notifications were lost.
             with contextlib.suppress(OSError):
                 list(self.socket.waiting())
-            self._read_all()
+            self.read_all()
             return True
         for kind, body in arrived:
             if kind == _NEW_ADDRESS:
@@ -117,7 +117,7 @@ class Host:
                     del self.links[link.number]
         return bool(arrived)
 
-    def _read_all(self) -> None:
+    def read_all(self) -> None:
         self.links = {each.number: each for each in links()}
         self.addresses = {each[:2]: each for each in addresses()}
 

@@ -5,9 +5,11 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from nodegate.daemon.commit_loop import CommitLoop
-from nodegate.daemon.host_follower import HostFollower
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
+from nodegate.model import nets
+from nodegate.model.cluster import Cluster
+from nodegate.model.settings import Settings
+from nodegate.support.interfaces import HostView
 from nodegate.support.waiting import wait_and_clear
 from nodegate_dataplane.neighbours import Segment
 from nodegate_dataplane.netlink import links
@@ -19,23 +21,26 @@ log = logging.getLogger(__name__)
 
 
 class Announcer:
-    def __init__(self, commits: CommitLoop, balancer: LoadBalancerPlanner, follower: HostFollower) -> None:
+    def __init__(self, settings: Settings, cluster: Cluster, balancer: LoadBalancerPlanner, follower: HostView) -> None:
         self.watchers: dict[str, Watcher] = {}
         self.routes: set[str] = set()
-        self._commits, self._plan, self._balancer, self._follower = commits, commits.plan, balancer, follower
+        self._settings, self._cluster, self._balancer, self._follower = settings, cluster, balancer, follower
         self._places: dict[str, tuple[Segment, int]] = {}  # With this node's rank among the candidates.
         self._segments: dict[links.Link, Segment] = {}
         self._refused: set[str] = set()
         self._changed = asyncio.Event()
-        commits.after_commit.append(lambda _: self._wake())
-        follower.on_change.append(self._wake)
 
-    def _wake(self) -> None:
-        if self._plan.settings.pools:
+    @property
+    def addresses(self) -> list[str]:
+        """The virtual IPs that this node holds or routes."""
+        held = [address for address, watcher in self.watchers.items() if watcher.holding]
+        return sorted((*held, *self.routes), key=nets.order)
+
+    def wake(self) -> None:
+        if self._settings.pools:
             self._changed.set()
 
     async def run(self) -> None:
-        await self._commits.enforcing.wait()
         self.routes = links.host_routes()
         self._changed.set()
         while True:
@@ -55,9 +60,9 @@ class Announcer:
 
     def _follow_plan(self) -> None:
         self._follower.update()
-        settings, routed, self._places = self._plan.settings, set(), {}
+        settings, routed, self._places = self._settings, set(), {}
         for address, services in self._balancer.virtual.groups.items():
-            nodes = failover.candidates(self._plan.cluster, self._balancer.eligibility, address, services.values())
+            nodes = failover.candidates(self._cluster, self._balancer.eligibility, address, services.values())
             pool = settings.pool_of(address)
             if settings.node in nodes and pool and pool.routed:
                 routed.add(address)

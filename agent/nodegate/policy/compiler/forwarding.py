@@ -176,8 +176,12 @@ class Forwarders:
                 if span.version == 6 and attachment.bridge:
                     targets = f"{span.first:#x}-{span.last:#x}" if span.first != span.last else f"{span.first:#x}"
                     yield Element(ADVERTISED_BY.id, f'"{attachment.host_interface}" . {targets}')
-                yield Element(ROUTED_BY[_family(attachment), span.version].id, f'"{attachment.host_interface}" . {span}')
-                yield Element(BEHIND_LINK[span.version].id, f'"{attachment.bridge or attachment.host_interface}" . {span}')
+                yield Element(
+                    ROUTED_BY[_family(attachment), span.version].id, f'"{attachment.host_interface}" . {span}'
+                )
+                yield Element(
+                    BEHIND_LINK[span.version].id, f'"{attachment.bridge or attachment.host_interface}" . {span}'
+                )
 
     def _reserve_everything(self) -> None:
         for kind, key in list(self._reserving):

@@ -86,7 +86,7 @@ class PolicyPlanner:
     def pod_ranges_changed(self) -> None:
         self._stale_addresses.update(self._directory.local)
 
-    def hold(self, address: str, ranges: Iterable[nets.Range]) -> None:
+    def set_quarantine(self, address: str, ranges: Iterable[nets.Range]) -> None:
         """Drop all between a local address and these ranges."""
         elements = [Element(dispatch.HELD[span.version].id, f"{address} . {span}") for span in ranges]
         self._ruleset.put(("held", address), elements)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
+from nodegate.model.directory import OwnerChange
 from nodegate.support.waiting import until_one_ends
 
 from .client import Api
@@ -14,6 +15,8 @@ _REFRESHES_AT_ONCE = 4  # So that a burst of new pods reuses a few connections, 
 
 
 class ClusterSource:
+    has_real_uids = True
+
     def __init__(self, api: Api, sink: kinds.Sink, watched: Iterable[kinds.Kind]) -> None:
         self.api = api
         self.reflectors = {kind: Reflector(api, kind, sink) for kind in watched}
@@ -33,6 +36,9 @@ class ClusterSource:
     async def synced(self) -> None:
         for each in self.reflectors.values():
             await each.synced.wait()
+
+    def follow_owners(self, changes: Iterable[OwnerChange]) -> None:
+        """The cluster's own controller makes the EndpointSlices."""
 
     async def refresh(self, namespace: str, pod: str) -> None:
         """Catch up with the server on a pod, its Namespace and its policies, whatever the watches do.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodegate.model import kinds
-from nodegate.model.directory import AddressDirectory, Owner
+from nodegate.model.directory import AddressDirectory, Owner, OwnerChange
 from nodegate.model.index import Index
 from nodegate.model.objects import Endpoint, Labels, Port, Service, Slice
 
@@ -26,11 +26,12 @@ class SliceMaker:
             self._by_label.add((namespace, *min(selector.items())), key, None)
         self._stale.add(key)
 
-    def address_changed(self, address: str, old: Owner | None) -> None:
-        for label in _labels(old):
+    def owner_changed(self, change: OwnerChange) -> None:
+        address = change.address
+        for label in _labels(change.old):
             self._pods.discard(label, address)
             self._stale.update(self._by_label[label])
-        for label in _labels(self._directory.owners.get(address)):
+        for label in _labels(change.new):
             self._pods.add(label, address, None)
             self._stale.update(self._by_label[label])
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from nodegate.model import kinds
+from nodegate.model.directory import AddressDirectory, OwnerChange
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Node, Object, Pod, Slice
-from nodegate.plan.node import NodePlan
 from nodegate.support.waiting import RETRY_SECONDS, wait_and_clear
 from nodegate_dataplane.folders import FolderWatch
 
@@ -25,9 +25,11 @@ _REPLACEMENT_WAIT = 0.5  # An editor, or git, removes a file and then writes it 
 
 class FolderSource:
     is_current = True
+    has_real_uids = False
 
-    def __init__(self, root: Path, plan: NodePlan, sink: kinds.Sink) -> None:
-        self._root, self._plan, self._sink = root, plan, sink
+    def __init__(self, root: Path, directory: AddressDirectory, sink: kinds.Sink) -> None:
+        self._root, self._sink = root, sink
+        self._cluster, self._node = directory.cluster, directory.node
         self._folder = Folder()
         self._watch = FolderWatch()
         self._stamps: dict[Path, tuple[int, ...]] = {}
@@ -35,8 +37,7 @@ class FolderSource:
         self._unread: set[Path] = set()  # Files that a failed system call kept us from reading.
         self._turn = asyncio.Lock()
         self._loaded = asyncio.Event()
-        self.slices = SliceMaker(plan.directory, sink)
-        plan.address_observers.append(self.slices.address_changed)
+        self._slices = SliceMaker(directory, sink)
 
     @property
     def problem(self) -> str:
@@ -49,7 +50,7 @@ class FolderSource:
         await self._scan()
         if self._problems and not self._loaded.is_set():
             raise Problem(self.problem)
-        self._publish([(kinds.NODE, self._plan.settings.node)])
+        self._publish([(kinds.NODE, self._node)])
         self._loaded.set()
         while True:
             must_retry = self._root in self._problems or self._unread
@@ -60,6 +61,11 @@ class FolderSource:
         await self._take_changes()
         if self._unread or self._root in self._problems:
             self._watch.arrived.set()  # `run` must know, so that it tries again.
+
+    def follow_owners(self, changes: Iterable[OwnerChange]) -> None:
+        for change in changes:
+            self._slices.owner_changed(change)
+        self._slices.settle()
 
     async def _take_changes(self) -> None:
         async with self._turn:
@@ -135,13 +141,13 @@ class FolderSource:
                 continue
             self._sink(kind, key, self._completed(kind, key, entry))
             if kind is kinds.SERVICE:
-                self.slices.service_changed(key, entry.selector if entry else None)
-            if kind is kinds.POD and entry and entry.found.namespace not in self._plan.cluster.namespaces:
+                self._slices.service_changed(key, entry.selector if entry else None)
+            if kind is kinds.POD and entry and entry.found.namespace not in self._cluster.namespaces:
                 self._sink(kinds.NAMESPACE, entry.found.namespace, implied_namespace(entry.found.namespace))
 
     def _completed(self, kind: kinds.Kind, key: str, entry: Entry | None) -> Object | None:
         """What names no node is on this one, and this node and any namespace exist without saying so."""
-        here, found = self._plan.settings.node, entry.found if entry else None
+        here, found = self._node, entry.found if entry else None
         if isinstance(found, Pod) and not found.node:
             return msgspec.structs.replace(found, node=here)
         if isinstance(found, Slice):

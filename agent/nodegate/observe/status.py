@@ -1,0 +1,116 @@
+"""The document that `nodegate status -o json` prints."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nodegate import __version__
+from nodegate.loadbalancer.planner import LoadBalancerPlanner
+from nodegate.model import nets
+from nodegate.model.objects import Service
+from nodegate.plan.node import NodePlan
+from nodegate.policy.compiler.views import DIRECTIONS
+from nodegate.support import failures
+from nodegate_dataplane.netlink import Netlink
+from nodegate_dataplane.nft.ruleset import label
+
+from . import counters
+from .agent_state import AgentState
+
+
+def status(plan: NodePlan, reader: Netlink, state: AgentState) -> dict[str, Any]:
+    settings, carried = plan.settings, state.fast_path_carried
+    return {
+        "node": settings.node,
+        "version": __version__,
+        "ready": not state.why_unready,
+        "synced": state.is_enforcing and state.is_current,
+        "problems": _problems(state),
+        "leader": state.leader,
+        "enforcesPolicy": settings.policy and state.is_enforcing and not state.commit_problem,
+        "resourceVersions": {resource: watch.resource_version for resource, watch in state.watches.items()},
+        "jobs": {"policy": settings.policy, "loadBalancer": settings.load_balancer},
+        "audit": settings.audit,
+        "skippedPeers": state.skipped_peers,
+        "fastPath": {"state": state.fast_path_state, **(carried._asdict() if carried else {})},
+        "flushGuard": {"kind": state.guard, "reason": state.unguarded_because},
+        "virtualIPs": state.virtual_ips,
+        "drops": counters.drops_by_cause(reader),
+        "services": list(_services(plan, reader, state)),
+        "pods": _pods(plan, state),
+    }
+
+
+def _problems(state: AgentState) -> list[str]:
+    problems = [state.why_unready, state.source_problem]
+    problems += [f"nftables refuses: {command}" for command in state.refused_commands]
+    problems += failures.API_WRITES.problems + failures.INTERNAL.problems
+    return list(dict.fromkeys(filter(None, problems)))
+
+
+def _services(plan: NodePlan, reader: Netlink, state: AgentState) -> Iterator[dict[str, Any]]:
+    balancer = plan.balancer
+    if not balancer:
+        return
+    connections = counters.connections_by_service(reader)
+    for key, service in sorted(plan.cluster.services.items()):
+        if not balancer.eligibility.is_ours(service):
+            continue
+        frontends = balancer.frontends.by_service.get(key, ())
+        addresses = list(service.ingress)
+        if not addresses and frontends and state.leader is None:  # With no cluster, nobody writes a status.
+            addresses = sorted(balancer.answering)
+        yield {
+            "name": key,
+            "ports": [str(service_port.port) for service_port in service.ports],
+            "addresses": addresses,
+            "backends": max((len(frontend.every_backend) for frontend in frontends), default=0),
+            "connections": connections[label(key)],
+            "waiting": _why_waiting(plan, balancer, service),
+        }
+
+
+def _why_waiting(plan: NodePlan, balancer: LoadBalancerPlanner, service: Service) -> str | None:
+    node, eligibility = plan.cluster.nodes.get(plan.settings.node), balancer.eligibility
+    frontends = balancer.frontends.by_service.get(service.key, ())
+    if reason := eligibility.standby(service):
+        return f"standing by: {reason}"
+    if not node:
+        return "the cluster has no Node of this name"
+    if reason := eligibility.exclusion(service, node):
+        return f"this node is left out: {reason}"
+    if reason := balancer.port_claims.refused.get(service.key) or service.problem:
+        return reason
+    if not frontends and service.deleting:
+        return "it is being deleted"
+    if not frontends:
+        return service.condition.message if service.condition and service.condition.message else "it has no address yet"
+    if not any(frontend.backends for frontend in frontends):
+        return "it has no ready endpoint"
+    if service.local and not any(frontend.local_backends for frontend in frontends):
+        return "externalTrafficPolicy is Local, and no endpoint is on this node"
+    return None
+
+
+def _pods(plan: NodePlan, state: AgentState) -> list[dict[str, Any]]:
+    if not plan.policy:
+        return []
+    local = plan.directory.local
+    by_uid: dict[str, dict[str, Any]] = {}
+    for address in sorted(local, key=lambda address: (local[address].pod.key, nets.order(address))):
+        pod = local[address].pod
+        if pod.uid not in by_uid:
+            by_uid[pod.uid] = {
+                "name": pod.key,
+                "addresses": [],
+                "heldFor": [],
+                **{
+                    str(direction): [policy.key for policy in plan.cluster.isolating(pod, direction)]
+                    for direction in DIRECTIONS
+                },
+                "audit": plan.policy.audits(pod.namespace),
+                "hadAdd": local[address].attachment is not None,
+            }
+        entry = by_uid[pod.uid]
+        entry["addresses"].append(address)
+        entry["heldFor"] = sorted({*entry["heldFor"], *state.unconfirmed_nodes.get(address, ())})
+    return list(by_uid.values())
