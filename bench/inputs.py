@@ -13,12 +13,13 @@ def seeded():
     return random.Random(os.environ.get("SEED", "1"))
 
 
-def each(action, items):
+def in_parallel(action, items):
     with ThreadPoolExecutor(6) as pool:
         return list(pool.map(action, items))
 
 
 def far_address(rng):
+    """The address of a pod on a node that does not exist."""
     return f"10.42.{rng.randrange(10, 250)}.{rng.randrange(2, 250)}"
 
 
@@ -31,9 +32,9 @@ def service(namespace, number, **spec):
     return objects.service(f"{namespace}/s{number}", FIRST_PORT + number, **options | spec)
 
 
-def endpoints(of, addresses, suffix=""):
+def endpoints(service, addresses, suffix=""):
     state = {"ready": True, "serving": True, "terminating": False}
-    body = objects.endpoint_slice(of, 4, [(address, "far", state) for address in addresses], suffix=suffix)
+    body = objects.endpoint_slice(service, 4, [(address, "far", state) for address in addresses], suffix=suffix)
     for endpoint in body["endpoints"]:
         endpoint["targetRef"] = {
             "kind": "Pod",

@@ -6,9 +6,12 @@ import statistics
 import time
 from pathlib import Path
 
+_CPU_TIME_FIELDS = slice(11, 15)  # utime, stime, cutime and cstime, counted from after the command's name.
+_IDLE_CORES = 0.15
+
 
 def timed(action, *arguments):
-    """Milliseconds."""
+    """Run the action, and return how many milliseconds it took."""
     began = time.perf_counter()
     action(*arguments)
     return (time.perf_counter() - began) * 1000
@@ -16,9 +19,8 @@ def timed(action, *arguments):
 
 def spread(times):
     ordered = sorted(times)
-    return (
-        f"median {statistics.median(ordered):.2f} ms, p99 {ordered[int(len(ordered) * 0.99)]:.2f} ms, n={len(ordered)}"
-    )
+    p99 = ordered[int(len(ordered) * 0.99)]
+    return f"median {statistics.median(ordered):.2f} ms, p99 {p99:.2f} ms, n={len(ordered)}"
 
 
 def show(what, figure):
@@ -33,12 +35,12 @@ def memory(process):
 def cpu_seconds(process):
     """Its own, and that of the children it has waited for."""
     fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, fields[_CPU_TIME_FIELDS])) / os.sysconf("SC_CLK_TCK")
 
 
 def until_idle(*processes):
     while True:
         before = sum(map(cpu_seconds, processes))
         time.sleep(1)
-        if sum(map(cpu_seconds, processes)) - before < 0.15:
+        if sum(map(cpu_seconds, processes)) - before < _IDLE_CORES:
             return

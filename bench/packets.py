@@ -2,6 +2,7 @@
 
 import statistics
 from pathlib import Path
+from typing import NamedTuple
 
 from integration.lab.cluster import Lab, answerer, eventually
 from nodegate.demo.isolation import plugin_folder
@@ -12,6 +13,22 @@ from .measure import show
 
 PORTS = (80, "80/UDP")
 _COUNTS = {"udp": 30000, "connect": 1500, "bulk": 2000}
+_BITS_PER_BULK_WRITE = 8 * 65536
+_POOL_LABEL = "svccontroller.k3s.cattle.io/lbpool"
+_KUBE_PROXY_PATHS = ("klipper", "kube-proxy iptables", "kube-proxy nftables")
+_NODEGATE_PATHS = ("nftables path", "fast path")
+_FIFTY_POLICIES = "pod to pod, 50 policies"  # Its policies admit TCP alone.
+
+
+class PacketPath(NamedTuple):
+    client: Netns
+    server: Netns
+    address: str
+    port: int
+
+
+def pod_to_pod(client, server):
+    return PacketPath(client, server, server.addresses[4], 8080)
 
 
 def client_of(node, address):
@@ -38,55 +55,64 @@ def _klipper(lab, node, pod):
         svclb.run(*f"iptables -t nat -I POSTROUTING -d {cluster_ip} -p {protocol} -j MASQUERADE".split())
 
 
-def _paths(lab):
-    bare, names = Netns(), ("klipper", "kube-proxy iptables", "kube-proxy nftables", "nftables path", "fast path")
-    paths = {"bare veth": (client_of(bare, "172.16.0.1"), bare, "172.16.0.1", 8080)}
-    lab.policy("web", {"app": "web"}, ingress=[{"ports": [{"port": 8080}, {"port": 8080, "protocol": "UDP"}]}])
-    for node, name in zip(lab.nodes, names, strict=True):
-        client = client_of(node, address := f"172.16.{node.number}.1")
-        lab.api.set_status(node.object, {"addresses": [{"type": "InternalIP", "address": address}]})
-        lab.api.patch(node.object, {"metadata": {"labels": {"svccontroller.k3s.cattle.io/lbpool": node.name}}})
-        if name.endswith("path"):
-            lab.restart_agents(*("--fast-path", "on") * (name == "fast path"), nodes=[node])
-            pod = lab.pod(f"web-{node.name}", node, {"app": "web"}, ())
-            lab.service(node.name, *PORTS, backends=[pod], labels={"svccontroller.k3s.cattle.io/lbpool": node.name})
-            pair = lab.pod(f"near-{node.name}", node, serves=()), pod, pod.addresses[4], 8080
-            paths[f"pod to pod, policed, {name}"] = pair
-        else:
-            pod = lab.declare(f"web-{node.name}", node, {}).wire()
-            lab.start_kube_proxy(node, "nftables" if name.endswith("nftables") else "iptables")
-            if name == "klipper":
-                _klipper(lab, node, pod)
-            else:
-                service = lab.service(node.name, *PORTS, backends=[pod], loadBalancerClass="example.com/other")
-                lab.api.set_status(service, {"loadBalancer": {"ingress": [{"ip": address, "ipMode": "VIP"}]}})
-            if name == "kube-proxy nftables":
-                paths["pod to pod, no policy, kube-proxy"] = (
-                    lab.declare("near", node).wire(),
-                    pod,
-                    pod.addresses[4],
-                    8080,
-                )
-        lab.serve(pod, 8080)
-        eventually(lambda target=(client, address): answerer(*target, 80), seconds=60, expected=f"web-{node.name}")
-        lab.servers.stop(pod)
-        paths[name] = client, pod, address, 80
-    node, caller = lab.nodes[3], paths["pod to pod, policed, nftables path"][0]
+def _wait_until_served(lab, pod, client, address):
+    lab.serve(pod, 8080)
+    eventually(lambda: answerer(client, address, 80), pod.name, seconds=60)
+    lab.servers.stop(pod)  # The measuring program is its own server.
+
+
+def _serve_by_nodegate(lab, node, name):
+    """Return the Service's backend."""
+    flags = ("--fast-path", "on") if name == "fast path" else ()
+    lab.restart_agents(*flags, nodes=[node])
+    pod = lab.pod(f"web-{node.name}", node, {"app": "web"}, serves=())
+    lab.service(node.name, *PORTS, backends=[pod], labels={_POOL_LABEL: node.name})
+    return pod
+
+
+def _serve_by_kube_proxy(lab, node, name, address):
+    """Return the Service's backend."""
+    pod = lab.declare(f"web-{node.name}", node, {}).wire()
+    lab.start_kube_proxy(node, "nftables" if name == "kube-proxy nftables" else "iptables")
+    if name == "klipper":
+        _klipper(lab, node, pod)
+    else:
+        service = lab.service(node.name, *PORTS, backends=[pod], loadBalancerClass="example.com/other")
+        lab.api.set_status(service, {"loadBalancer": {"ingress": [{"ip": address, "ipMode": "VIP"}]}})
+    return pod
+
+
+def _paths_beside_50_policies(lab, caller):
+    """Only the last policy admits the caller."""
     for number in range(50):
-        rule = {
-            "from": [objects.pods(app=f"near-{node.name}" if number == 49 else f"x{number}")],
-            "ports": [{"port": 8080}],
-        }
+        app = caller.name if number == 49 else f"x{number}"
+        rule = {"from": [objects.pods(app=app)], "ports": [{"port": 8080}]}
         lab.policy(f"p{number:02}", {"app": "guarded"}, ingress=[rule])
-    for name in ("guarded", "open"):
-        pod = lab.pod(name, node, serves=())
-        paths[f"pod to pod, {'50 policies' if name == 'guarded' else 'no policy'}"] = (
-            caller,
-            pod,
-            pod.addresses[4],
-            8080,
-        )
-    return paths
+    return {
+        _FIFTY_POLICIES: pod_to_pod(caller, lab.pod("guarded", caller.node, serves=())),
+        "pod to pod, no policy": pod_to_pod(caller, lab.pod("open", caller.node, serves=())),
+    }
+
+
+def _paths(lab):
+    bare = Netns()
+    paths = {"bare veth": PacketPath(client_of(bare, "172.16.0.1"), bare, "172.16.0.1", 8080)}
+    lab.policy("web", {"app": "web"}, ingress=[{"ports": [{"port": 8080}, {"port": 8080, "protocol": "UDP"}]}])
+    for node, name in zip(lab.nodes, _KUBE_PROXY_PATHS + _NODEGATE_PATHS, strict=True):
+        address = f"172.16.{node.number}.1"
+        client = client_of(node, address)
+        lab.api.set_status(node.object, {"addresses": [{"type": "InternalIP", "address": address}]})
+        lab.api.patch(node.object, {"metadata": {"labels": {_POOL_LABEL: node.name}}})
+        if name in _NODEGATE_PATHS:
+            pod = _serve_by_nodegate(lab, node, name)
+            paths[f"pod to pod, policed, {name}"] = pod_to_pod(lab.pod(f"near-{node.name}", node, serves=()), pod)
+        else:
+            pod = _serve_by_kube_proxy(lab, node, name, address)
+            if name == "kube-proxy nftables":
+                paths["pod to pod, no policy, kube-proxy"] = pod_to_pod(lab.declare("near", node).wire(), pod)
+        _wait_until_served(lab, pod, client, address)
+        paths[name] = PacketPath(client, pod, address, 80)
+    return paths | _paths_beside_50_policies(lab, paths["pod to pod, policed, nftables path"].client)
 
 
 def build_program(lab):
@@ -101,21 +127,22 @@ def run():
     for _ in range(9):
         for mode, count in _COUNTS.items():
             for name, (client, server, address, port) in paths.items():
-                if mode != "udp" or "50" not in name:
+                if mode != "udp" or name != _FIFTY_POLICIES:
                     cost = float(lab.n1.run(program, client.path, server.path, address, port, mode, count))
                     costs.setdefault((name, mode), []).append(cost)
-    median = {key: statistics.median(each) for key, each in costs.items()}
+    median = {key: statistics.median(samples) for key, samples in costs.items()}
     added = {name: median[name, "udp"] - median["bare veth", "udp"] for name in paths if (name, "udp") in median}
     show("One UDP round trip over a bare veth", f"{median['bare veth', 'udp']:.0f} ns")
     for name in paths:
-        rates = f"{1e9 / median[name, 'connect']:.0f} connections/s, {8 * 65536 / median[name, 'bulk']:.1f} Gbit/s"
+        gigabits = _BITS_PER_BULK_WRITE / median[name, "bulk"]
+        rates = f"{1e9 / median[name, 'connect']:.0f} connections/s, {gigabits:.1f} Gbit/s"
         show(name, (f"+{added[name]:.0f} ns, " if name in added else "") + rates)
     best = min(added["kube-proxy iptables"], added["kube-proxy nftables"])
-    for name in ("nftables path", "fast path"):
+    for name in _NODEGATE_PATHS:
         show(
             f"{name} over the better kube-proxy; over klipper",
             f"{added[name] / best:.2f}; {added[name] / added['klipper']:.2f}",
         )
-    for one, other in (("fast path", "nftables path"), ("pod to pod, 50 policies", "pod to pod, no policy")):
+    for one, other in (("fast path", "nftables path"), (_FIFTY_POLICIES, "pod to pod, no policy")):
         show(f"New connection: {one} over {other}", f"{median[one, 'connect'] / median[other, 'connect']:.2f}")
     lab.close()

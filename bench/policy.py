@@ -17,28 +17,28 @@ from tests import objects
 from . import inputs
 from .measure import cpu_seconds, memory, show, spread, timed, until_idle
 
+_IDLE_SECONDS = 20
+
 
 def populate(lab, pods, rng):
     """Ten apps of ten pods in each namespace, and a policy for each app. The pods are on nodes with no agent."""
     namespaces = [lab.add_namespace({"team": f"t{each % 5}"}) for each in range(pods // 100)]
 
     def create(number):
-        body = lab.api.create(
-            inputs.pod(f"{namespaces[number // 100]}/p{number}", f"far{number % 90}", f"a{number % 10}")
-        )
+        key = f"{namespaces[number // 100]}/p{number}"
+        body = lab.api.create(inputs.pod(key, f"far{number % 90}", f"a{number % 10}"))
         lab.api.set_status(body, inputs.running(f"10.42.{10 + number // 250}.{number % 250 + 2}"))
-        return {key: body[key] for key in ("apiVersion", "kind")} | {
-            "metadata": objects.meta(f"{namespaces[number // 100]}/p{number}")
-        }
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": objects.meta(key)}  # Enough to patch it later.
 
-    def rule(word):
+    def rule(peers_field):
         team = {"namespaceSelector": {"matchLabels": {"team": f"t{rng.randrange(5)}"}}}
         peers = [objects.pods(app=f"a{rng.randrange(10)}"), team | objects.pods(app=f"a{rng.randrange(5)}")]
-        return [{word: peers, "ports": [{"port": rng.choice((8080, "http"))}]}]
+        return [{peers_field: peers, "ports": [{"port": rng.choice((8080, "http"))}]}]
 
     keys = [(f"{namespace}/a{app}", {"app": f"a{app}"}) for namespace in namespaces for app in range(10)]
-    inputs.each(lab.api.create, [objects.policy(*each, ingress=rule("from"), egress=rule("to")) for each in keys])
-    return namespaces, inputs.each(create, range(pods))
+    policies = [objects.policy(key, selects, ingress=rule("from"), egress=rule("to")) for key, selects in keys]
+    inputs.in_parallel(lab.api.create, policies)
+    return namespaces, inputs.in_parallel(create, range(pods))
 
 
 def install_plugin(lab):
@@ -54,7 +54,7 @@ def wired(lab, plugin, name, **options):
 
 
 def add(pod):
-    assert pod.ours("ADD").returncode == 0
+    assert pod.call_nodegate("ADD").returncode == 0
 
 
 def _adds(lab, plugin, size):
@@ -72,8 +72,9 @@ def _adds(lab, plugin, size):
         show(
             f"{size}: {what}", f"{spread(times[role])}; {statistics.median(times[role]) / base:.1f} times {base:.1f} ms"
         )
-    for pod in [each for each in lab.sandboxes if each.key.startswith((lab.key("local-"), lab.key("job-")))]:
-        lab.remove(pod)
+    for pod in list(lab.sandboxes):
+        if pod.key.startswith((lab.key("local-"), lab.key("job-"))):
+            lab.remove(pod)
 
 
 def enforcement_times(lab):
@@ -93,7 +94,9 @@ def enforcement_times(lab):
                 lab.api.put(objects.policy(lab.key("server"), {"app": "server"}, ingress=[rule]))
             while True:
                 link.send(b".")
-                if arrived := bool(select.select([sink], [], [], 0)[0]):
+                readable, _, _ = select.select([sink], [], [], 0)
+                arrived = bool(readable)
+                if arrived:
                     sink.recv(1)
                 if arrived == allowed:
                     return
@@ -115,7 +118,7 @@ def _events(lab, far_pods, size):
     transactions, cpu = agent.metric("transactions_total"), cpu_seconds(agent.process)
     unwatched = far_pods[-1000:]
     agent.process.send_signal(signal.SIGSTOP)
-    inputs.each(lambda pod: lab.api.patch(pod, {"metadata": {"labels": {"build": "2"}}}), unwatched)
+    inputs.in_parallel(lambda pod: lab.api.patch(pod, {"metadata": {"labels": {"build": "2"}}}), unwatched)
     agent.process.send_signal(signal.SIGCONT)
     lab.settle()
     rate = len(unwatched) / (cpu_seconds(agent.process) - cpu)
@@ -127,7 +130,8 @@ def _events(lab, far_pods, size):
 
 def _size(pods):
     lab, rng, size = Lab(start=False), inputs.seeded(), f"{pods} pods"
-    (namespaces, far_pods), plugin = populate(lab, pods, rng), install_plugin(lab)
+    namespaces, far_pods = populate(lab, pods, rng)
+    plugin = install_plugin(lab)
     lab.restart_agents()
     checked_up = time.monotonic() + 35  # The agent's first check-up is no part of being idle.
     local = [
@@ -144,9 +148,11 @@ def _size(pods):
         show(f"{size}: {what} write to enforced", spread(times))
     _events(lab, far_pods, size)
     time.sleep(max(0, checked_up - time.monotonic()))
-    cpu = cpu_seconds(process := lab.n1.agent.process)
-    time.sleep(20)
-    show(f"{size}: memory; idle CPU", f"{memory(process):.0f} MiB; {(cpu_seconds(process) - cpu) * 5:.2f}% of a core")
+    process = lab.n1.agent.process
+    cpu = cpu_seconds(process)
+    time.sleep(_IDLE_SECONDS)
+    idle_percent = 100 * (cpu_seconds(process) - cpu) / _IDLE_SECONDS
+    show(f"{size}: memory; idle CPU", f"{memory(process):.0f} MiB; {idle_percent:.2f}% of a core")
     question = ("explain", *lab.flags, local[0].key, local[1].key, "8080")
     for arguments in (
         ("--version",),

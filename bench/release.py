@@ -21,17 +21,17 @@ def _compare(what, samples, unit):
 
 
 def _paths(lab, node):
-    """Each is a client, a server, an address and a port."""
     caller, open_pod = lab.pod(f"caller-{node.name}", node, serves=()), lab.pod(f"open-{node.name}", node)
     isolated = lab.pod(f"isolated-{node.name}", node, {"app": "isolated"}, serves=())
-    client, port = packets.client_of(node, address := f"172.16.{node.number}.1"), 80 + node.number
+    address, port = f"172.16.{node.number}.1", 80 + node.number
+    client = packets.client_of(node, address)
     lab.service(node.name, port, f"{port}/UDP", backends=[open_pod])
     eventually(lambda: answerer(client, address, port), f"open-{node.name}")
     lab.servers.stop(open_pod)
     return {
-        "pod to pod, neither isolated": (caller, open_pod, open_pod.addresses[4], 8080),
-        "client to a Service, its pod not isolated": (client, open_pod, address, port),
-        "pod to pod, one isolated": (caller, isolated, isolated.addresses[4], 8080),
+        "pod to pod, neither isolated": packets.pod_to_pod(caller, open_pod),
+        "client to a Service, its pod not isolated": packets.PacketPath(client, open_pod, address, port),
+        "pod to pod, one isolated": packets.pod_to_pod(caller, isolated),
     }
 
 

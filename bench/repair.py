@@ -5,9 +5,9 @@ import select
 import socket
 import time
 
-from nodegate.demo.agents import AgentProcess
-from nodegate.demo.network import Network
-from nodegate.demo.pods import Sandbox
+from integration.lab.agents import LabAgent
+from integration.lab.network import LabNetwork
+from integration.lab.sandboxes import LabSandbox
 from nodegate.demo.traffic import connect
 from tests import objects
 
@@ -28,13 +28,15 @@ def _window(node, link, sink):
 
 def run():
     for count in (50, 5000):
-        node, rng = Network().add_node(), inputs.seeded()
+        node, rng = LabNetwork().add_node(), inputs.seeded()
         items = [objects.pod("a/db"), objects.pod("a/bad"), objects.policy("a/closed", ingress=[])]
-        for service in (inputs.service("a", each) for each in range(count)):
+        for number in range(count):
+            service = inputs.service("a", number)
             items += service, inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])
-        (path := node.folder / "all.json").write_text(json.dumps({"kind": "List", "items": items}))
-        agent = AgentProcess(node, "--manifests", path, "--flush-guard", "off").start()
-        db, bad = Sandbox(node, "a/db").add(), Sandbox(node, "a/bad").add()
+        path = node.folder / "all.json"
+        path.write_text(json.dumps({"kind": "List", "items": items}))
+        agent = LabAgent(node, "--manifests", path, "--flush-guard", "off").start()
+        db, bad = LabSandbox(node, "a/db").add(), LabSandbox(node, "a/bad").add()
         with db.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink, connect(bad, db.addresses[4], 9, "udp") as link:
             sink.bind(("", 9))
             times = [_window(node, link, sink) for _ in range(10)]

@@ -16,7 +16,7 @@ BACKENDS = ("172.30.0.1", "172.30.0.2")
 
 
 class Trial:
-    """The backends are two addresses of one outside machine, each of which says its own."""
+    """The backends are two addresses of one outside machine, and the listener that accepts shows which was chosen."""
 
     def __init__(self, lab, service):
         self.lab, self.service, self.turn = lab, service, 0
@@ -28,7 +28,7 @@ class Trial:
         self.switch()
 
     def switch(self):
-        self.turn ^= 1
+        self.turn = (self.turn + 1) % len(BACKENDS)
         self.lab.api.put(inputs.endpoints(self.service, [BACKENDS[self.turn]]))
 
     def until_served(self):
@@ -39,18 +39,23 @@ class Trial:
                     self.lab.client, self.lab.n1.addresses[4], self.service["spec"]["ports"][0]["port"], seconds=0.02
                 ).close()
             # Polling more slowly as time passes keeps the error under 2%, and leaves the cores to the contestant.
-            ready = select.select(self.listeners, [], [], 0)[0]
-            for each in ready:
-                each.accept()[0].close()
+            ready, _, _ = select.select(self.listeners, [], [], 0)
+            for listener in ready:
+                connection, _ = listener.accept()
+                connection.close()
             if self.listeners[self.turn] in ready:
                 return
             time.sleep(max(0.0002, (time.monotonic() - began) / 50))
+
+    def _switch_and_wait(self):
+        self.switch()
+        self.until_served()
 
     def changes(self, count, process):
         times = []
         until_idle(process, self.lab.api.process)
         for _ in range(count):
-            times.append(timed(lambda: (self.switch(), self.until_served())))
+            times.append(timed(self._switch_and_wait))
             time.sleep(0.1 + times[-1] / 2000)
         return times
 
@@ -60,11 +65,10 @@ def _contest(lab, trial, name, count):
     node.run("nft", "flush ruleset")
     until_idle(lab.api.process)
     began = time.perf_counter()
-    process = (
-        node.agent.launch().process
-        if name == "nodegate"
-        else lab.start_kube_proxy(node, name, "--iptables-min-sync-period=1ms")
-    )
+    if name == "nodegate":
+        process = node.agent.launch().process
+    else:
+        process = lab.start_kube_proxy(node, name, "--iptables-min-sync-period=1ms")
     trial.until_served()
     start = time.perf_counter() - began
     time.sleep(1)
@@ -99,7 +103,7 @@ def run():
     route_to_backends(lab)
     trial = Trial(lab, create(lab, 0, rng))
     for count in (100, 5000):
-        last = inputs.each(lambda number: create(lab, number, rng), range(made + 1, count))[-1]
+        last = inputs.in_parallel(lambda number: create(lab, number, rng), range(made + 1, count))[-1]
         made = count - 1
         # kube-proxy serves the address that nodegate publishes.
         lab.n1.agent.start()

@@ -9,13 +9,15 @@ if [ $# = 0 ]; then
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     mkdir /sys/fs/cgroup/init
     echo $$ >/sys/fs/cgroup/init/cgroup.procs
-    for each in $(cat /sys/fs/cgroup/cgroup.controllers); do echo "+$each" >/sys/fs/cgroup/cgroup.subtree_control; done
+    for controller in $(cat /sys/fs/cgroup/cgroup.controllers); do
+        echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control
+    done
 else
     mount -t tmpfs tmpfs /sys/fs/cgroup
-    for each in "$@"; do
-        mkdir "/sys/fs/cgroup/${each#name=}"
-        case $each in name=*) options=none,$each ;; *) options=$each ;; esac
-        mount -t cgroup -o "$options" cgroup "/sys/fs/cgroup/${each#name=}"
+    for controller in "$@"; do
+        mkdir "/sys/fs/cgroup/${controller#name=}"
+        case $controller in name=*) options=none,$controller ;; *) options=$controller ;; esac
+        mount -t cgroup -o "$options" cgroup "/sys/fs/cgroup/${controller#name=}"
     done
 fi
 mount -t tmpfs tmpfs /run
@@ -23,11 +25,11 @@ mount -t tmpfs tmpfs /var/log
 mount --bind "$folder/lib" /var/lib
 [ ! -e /dev/kmsg ] || mount --bind /dev/null /dev/kmsg
 # kubelet would write these, and they are the whole machine's.
-for each in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-    copy=/run/sysctl-$(basename "${each%=*}")
-    echo "${each#*=}" >"$copy"
-    [ ! -e "/proc/sys/${each%=*}" ] || mount --bind "$copy" "/proc/sys/${each%=*}"
+    copy=/run/sysctl-$(basename "${setting%=*}")
+    echo "${setting#*=}" >"$copy"
+    [ ! -e "/proc/sys/${setting%=*}" ] || mount --bind "$copy" "/proc/sys/${setting%=*}"
 done
 mount --make-rshared /
 containerd --config "$folder/containerd.toml" >"$folder/containerd.log" 2>&1 &

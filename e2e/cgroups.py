@@ -17,20 +17,27 @@ class ChildCgroup:
             _, controllers, own = line.split(":", 2)
             mount = _ROOT if self.is_unified else _ROOT / (controllers.removeprefix("name=") or "unified")
             if mount.is_dir():
-                self._folders.append(folder := mount / own.lstrip("/") / name)
-                self.controllers += [controllers] * bool(controllers)
-                folder.mkdir()
-                for each in ("cpuset.cpus", "cpuset.mems") if controllers == "cpuset" else ():
-                    (folder / each).write_text((folder.parent / each).read_text())
+                self._create(mount / own.lstrip("/") / name, controllers)
+
+    def _create(self, folder, controllers):
+        self._folders.append(folder)
+        if controllers:
+            self.controllers.append(controllers)
+        folder.mkdir()
+        if controllers == "cpuset":  # A new cpuset is empty, and takes no process.
+            for setting in ("cpuset.cpus", "cpuset.mems"):
+                (folder / setting).write_text((folder.parent / setting).read_text())
 
     def command(self, *inner):
+        """Return a command that joins these cgroups, and then runs `inner`."""
         joins = "".join(f"echo $$ >{each}/cgroup.procs; " for each in self._folders)
         return ("sh", "-ec", joins + 'exec "$@"', "sh", *inner)
 
     def remove(self):
         deadline = time.monotonic() + 20
         while any(each.exists() for each in self._folders) and time.monotonic() < deadline:
-            for folder, _, _ in (found for each in self._folders for found in os.walk(each, topdown=False)):
-                with contextlib.suppress(OSError):  # Its last process is still ending.
-                    os.rmdir(folder)
+            for top in self._folders:
+                for folder, _, _ in os.walk(top, topdown=False):
+                    with contextlib.suppress(OSError):  # Its last process is still ending.
+                        os.rmdir(folder)
             time.sleep(0.1)

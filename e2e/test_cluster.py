@@ -15,7 +15,7 @@ from tests import objects
 
 from .machines import BIN, Machine
 
-SLOW = 180  # Seconds for anything that waits on a kubelet.
+KUBELET_SECONDS = 180  # For anything that waits on a kubelet.
 CONTROLLERS = "daemonset,deployment,replicaset,job,endpointslice,root-ca-cert-publisher,garbagecollector"
 JOB = {"role": "job"}
 DAEMONSET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": objects.meta("kube-system/nodegate")}
@@ -67,11 +67,11 @@ def run_job(lab, name, script, labels=JOB, **container):
     job = lab.api.create(
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": objects.meta(lab.key(name)), "spec": spec}
     )
-    status = eventually(lambda: {"succeeded", "failed"} & lab.api.get(job)["status"].keys(), seconds=SLOW)
+    status = eventually(lambda: {"succeeded", "failed"} & lab.api.get(job)["status"].keys(), seconds=KUBELET_SECONDS)
     assert status == {"succeeded"}
     state = pods(lab, lab.namespace, f"job-name={name}")[0]["status"]["containerStatuses"][0]["state"]
     lab.api.call("DELETE", f"/apis/batch/v1/namespaces/{lab.namespace}/jobs/{name}?propagationPolicy=Background")
-    eventually(lambda: pods(lab, lab.namespace, f"job-name={name}"), [], SLOW)
+    eventually(lambda: pods(lab, lab.namespace, f"job-name={name}"), [], KUBELET_SECONDS)
     return state["terminated"].get("message", "")
 
 
@@ -97,7 +97,7 @@ def roll_out(lab, overlay):
         ]
         return counts == [found["metadata"]["generation"], 2, 2]
 
-    eventually(is_done, seconds=2 * SLOW)
+    eventually(is_done, seconds=2 * KUBELET_SECONDS)
 
 
 def agent_pod(lab, node):
@@ -128,12 +128,14 @@ def assert_clean(lab):
 
 def delete_daemonset(lab):
     lab.api.kubectl("delete", "-k", ROOT / "deploy/k3s")
-    eventually(lambda: pods(lab, "kube-system", "app.kubernetes.io/name"), [], SLOW)
+    eventually(lambda: pods(lab, "kube-system", "app.kubernetes.io/name"), [], KUBELET_SECONDS)
 
 
 def test_one_apply_chains_the_plugin_and_lifts_the_taint(lab):
     roll_out(lab, "k3s")
-    eventually(lambda: [lab.api.get(each.object)["spec"].get("taints") for each in lab.nodes], [None, None], SLOW)
+    eventually(
+        lambda: [lab.api.get(each.object)["spec"].get("taints") for each in lab.nodes], [None, None], KUBELET_SECONDS
+    )
     findings = json.loads(inside_agent(lab, lab.n1, "nodegate", "doctor", "-o", "json"))
     assert {each["state"] for each in findings} == {"ok"}, findings
     assert inside_agent(lab, lab.n1, "sh", "-c", "command -v gcc cc || true") == ""
@@ -147,9 +149,9 @@ def test_a_deployment_answers_at_its_published_addresses(lab):
         {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": objects.meta(lab.key("web")), "spec": spec}
     )
     lab.web = lab.api.create(objects.service(lab.key("web"), 80, selector=labels))
-    eventually(lambda: len(lab.published(lab.web)), 4, SLOW)
+    eventually(lambda: len(lab.published(lab.web)), 4, KUBELET_SECONDS)
     for address in lab.published(lab.web):
-        eventually(lambda address=address: answerer(lab.client, address, 80), "web", SLOW)
+        eventually(lambda address=address: answerer(lab.client, address, 80), "web", KUBELET_SECONDS)
     # kube-proxy would answer there too; our counter shows who did.
     assert all(each.agent.metric("service_connections_total") >= 2 for each in lab.nodes)
 
@@ -168,22 +170,25 @@ def test_a_job_under_deny_egress_leaks_nothing_even_after_the_conflist_is_rewrit
     eventually(lambda: "portmap" in (lab.n1.machine.conf / "05-nodegate.conflist").read_text())
     with packets.Capture(lab.client) as capture:
         run_job(lab, "quiet", f"! nc -w 2 {lab.client.addresses[4]} 9000 -e true", {"role": "quiet"})
-        assert not [each for each in capture.holding() if getattr(each, "dport", 0) == 9000]
+        assert not [frame for frame in capture.containing() if getattr(frame, "dport", 0) == 9000]
     assert lab.n1.agent.metric('drops_total{cause="egress"}') and not lab.n1.agent.metric("pods_without_add_total")
 
 
 @pytest.mark.parametrize("hook", [0, 10])
 def test_an_allowed_job_reaches_the_other_node_at_once(lab, hook):
-    address = eventually(lambda: pods(lab, lab.namespace, "app=web")[0]["status"].get("podIP"), seconds=SLOW)
-    eventually(lambda: answerer(lab.n1, address, 8080), "web", SLOW)
+    address = eventually(lambda: pods(lab, lab.namespace, "app=web")[0]["status"].get("podIP"), seconds=KUBELET_SECONDS)
+    eventually(lambda: answerer(lab.n1, address, 8080), "web", KUBELET_SECONDS)
     for node in lab.nodes:
         enforce(lab, node, "web", {"app": "web"}, ingress=[{"from": [objects.pods(**JOB)]}])
     assert blocked(lab.n1, address)
     script = (
         f"nc -w 20 {address} 8080 | grep web && grep ^Tcp: /proc/net/snmp >/dev/termination-log && sleep {hook + 6}"
     )
-    told = run_job(lab, f"job-{hook}", script, lifecycle={"postStart": {"exec": {"command": ["sleep", str(hook)]}}})
-    counters = dict(zip(*map(str.split, told.splitlines()), strict=True))
+    snmp_lines = run_job(
+        lab, f"job-{hook}", script, lifecycle={"postStart": {"exec": {"command": ["sleep", str(hook)]}}}
+    )
+    names, values = snmp_lines.splitlines()
+    counters = dict(zip(names.split(), values.split(), strict=True))
     assert counters["RetransSegs"] == "0"
     lab.api.delete(objects.policy(lab.key("web")))
     eventually(lambda: answerer(lab.n1, address, 8080), "web")
@@ -192,10 +197,10 @@ def test_an_allowed_job_reaches_the_other_node_at_once(lab, hook):
 def test_a_rolling_upgrade_fails_no_request_and_leaves_status_alone(lab):
     before = lab.api.get(lab.web)
     with packets.Repeating(
-        lambda: [reaches(lab.client, n.addresses[4], 80).server for n in lab.nodes], 0.05
+        lambda: [reaches(lab.client, node.addresses[4], 80).server for node in lab.nodes], 0.05
     ) as requests:
         roll_out(lab, "k3s-fast-path")
-        eventually(lambda: [each.agent.metric("fast_path_loaded") for each in lab.nodes], [1, 1], SLOW)
+        eventually(lambda: [each.agent.metric("fast_path_loaded") for each in lab.nodes], [1, 1], KUBELET_SECONDS)
     assert len(requests.results) > 5 and all(each == ["web", "web"] for each in requests.results)
     assert lab.api.get(lab.web) == before
     run_job(lab, "after-upgrade", "true")
@@ -214,7 +219,7 @@ def test_the_host_can_recover_when_the_daemonset_was_deleted_first(lab):
         objects.pod(lab.key("stuck")) | template({}, "sleep 999", lab.n1) | {"metadata": objects.meta(lab.key("stuck"))}
     )
     unchain = f"/var/lib/{BIN}/nodegate-unchain"
-    eventually(lambda: any(unchain in each["message"] for each in lab.api.events(stuck)), seconds=SLOW)
+    eventually(lambda: any(unchain in each["message"] for each in lab.api.events(stuck)), seconds=KUBELET_SECONDS)
 
     def unchained(node):
         try:
@@ -225,5 +230,5 @@ def test_the_host_can_recover_when_the_daemonset_was_deleted_first(lab):
 
     for node in lab.nodes:
         eventually(lambda node=node: unchained(node))
-    eventually(lambda: lab.api.get(stuck)["status"]["phase"], "Running", SLOW)
+    eventually(lambda: lab.api.get(stuck)["status"]["phase"], "Running", KUBELET_SECONDS)
     assert_clean(lab)

@@ -5,16 +5,16 @@ import json
 import pytest
 
 from integration.lab.cluster import answerer, eventually
-from nodegate.demo.network import Network
-from nodegate.demo.pods import Sandbox
-from nodegate.demo.traffic import Servers
+from integration.lab.network import LabNetwork
+from integration.lab.sandboxes import LabSandbox
+from integration.lab.servers import LabServers
 
 from . import images
 
 
 @pytest.fixture
 def network():
-    network = Network()
+    network = LabNetwork()
     yield network
     network.close()
 
@@ -28,8 +28,8 @@ def entry_point(image, root, **variables):
 
 
 def test_the_klipper_image_forwards_a_port(network):
-    node, client, servers = network.add_node(), network.add_client(), Servers()
-    backend = Sandbox(node, "demo/backend").wire()
+    node, client, servers = network.add_node(), network.add_client(), LabServers()
+    backend = LabSandbox(node, "demo/backend").wire()
     servers.serve(backend, "backend", 8080)
     variables = {"SRC_PORT": 80, "DEST_PROTO": "TCP", "DEST_PORT": 8080, "DEST_IPS": backend.addresses[4]}
     with images.root_of("nodegate-klipper") as root:
@@ -39,7 +39,7 @@ def test_the_klipper_image_forwards_a_port(network):
         finally:
             klipper.kill()
             klipper.wait()
-            servers.stop()
+            servers.close()
             backend.close()
 
 

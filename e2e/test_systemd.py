@@ -37,7 +37,7 @@ def root(request):
         yield folder
 
 
-def furnish(root, lab, shared):
+def install_unit_and_trial(root, lab, shared):
     units = root / "etc/systemd/system"
     for folder in (
         units / "nodegate.service.d",
@@ -67,7 +67,7 @@ def furnish(root, lab, shared):
 def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tmp_path, root, nft_version):
     lab, cgroup = Lab(nodes=1, start=False), ChildCgroup()
     try:
-        furnish(root, lab, tmp_path)
+        install_unit_and_trial(root, lab, tmp_path)
         flags = ("--register=no", "--keep-unit", "--capability=CAP_NET_ADMIN", "--console=passive", "--link-journal=no")
         boot = (
             "systemd-nspawn",

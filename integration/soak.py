@@ -30,8 +30,9 @@ def main(minutes="20"):
             print(f"minute {minute}: {len(churn.results)} steps, {samples[-1]}", flush=True)
     lab.close()
     assert set(churn.results) == {None}, set(churn.results)
+    first_half = samples[: len(samples) // 2 + 1]
     for name, slack in (("KiB", 3000), ("descriptors", 15), ("kernel objects", 60), ("files", 8)):
-        assert samples[-1][name] <= max(each[name] for each in samples[: len(samples) // 2 + 1]) + slack, name
+        assert samples[-1][name] <= max(earlier[name] for earlier in first_half) + slack, name
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An address's next holder has none of the last holder's rights, whatever this node remembers of that."""
+"""An address's next owner has none of the previous owner's rights, whatever this node remembers about it."""
 
 import json
 import shutil
@@ -12,7 +12,8 @@ from tests.objects import pods
 from .lab.cluster import blocked, eventually, reaches
 
 JOB = {"role": "job"}
-N2_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/nodegate-node-n2"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+N2_LEASE = f"{LEASES}/nodegate-node-n2"
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def db(lab):
     """On n2, and open to jobs alone."""
     lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**JOB)]}])
     eventually(lambda: lab.n1.agent.status()["skippedPeers"], [])
-    eventually(lambda: "nodegate-node-n2" in lab.api.call("GET", N2_LEASE.rpartition("/")[0], raw=True).decode())
+    eventually(lambda: "nodegate-node-n2" in lab.api.call("GET", LEASES, raw=True).decode())
     return lab.pod("db", lab.n2)
 
 
@@ -35,6 +36,11 @@ def lose_state(node):
 def stored(node, name):
     path = node.run_dir / f"state/{name}.json"
     return json.loads(path.read_text())["value"] if path.exists() else {}
+
+
+def unconfirmed_nodes(node):
+    """By address: the nodes that have yet to confirm that they know of its change of owner."""
+    return stored(node, "creditors")
 
 
 def wait_until_n2_is_tracked(lab):
@@ -88,7 +94,7 @@ def test_after_a_reboot_only_the_first_pod_costs_a_write(lab, db):
     assert lab.api.get(second.object) == second.object
 
 
-def test_a_restart_alone_holds_no_unused_address(lab, db):
+def test_a_restart_alone_quarantines_no_unused_address(lab, db):
     open_pod = lab.pod("open", lab.n2)
     lab.pod("job", labels=JOB)
     wait_until_n2_is_tracked(lab)
@@ -119,29 +125,29 @@ def test_a_node_with_no_agent_costs_no_first_packet(lab, db, peer_port):
 
 
 def come_and_go(lab, count):
-    """Jobs, each on an IPv6 address that no pod had before. Return the size of the record after each."""
+    """Jobs, each on an IPv6 address that no pod had before. Return the size of `unconfirmed_nodes` after each."""
 
     def job(number):
         pod = lab.declare(f"job-{number}", labels=JOB).wire()
         # The lab's pool would come round after 250 addresses; a real /64 never does.
         pod.result["ips"][1]["address"] = f"fd42:0:0:1::1:{number:x}/64"
-        assert pod.ours("ADD").returncode == 0
+        assert pod.call_nodegate("ADD").returncode == 0
         lab.remove(pod)
-        return len(stored(lab.n1, "creditors"))
+        return len(unconfirmed_nodes(lab.n1))
 
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(job, range(count)))
 
 
-def test_the_record_stays_small_while_500_pods_come_and_go(lab, db):
+def test_the_record_of_unconfirmed_nodes_stays_small_while_500_pods_come_and_go(lab, db):
     assert max(come_and_go(lab, 500)) < 100
 
 
-def test_the_record_stays_bounded_while_a_node_is_down_and_forgets_no_rights(lab, db):
+def test_the_record_of_unconfirmed_nodes_is_bounded_while_a_node_is_down_and_forgets_no_rights(lab, db):
     old = lab.pod("old", labels=JOB)
     assert reaches(old, db.addresses[4])
     lab.n2.agent.stop(signal.SIGKILL)
     lab.remove(old)
     assert max(come_and_go(lab, 170)) < 280
-    assert old.addresses[6] not in stored(lab.n1, "creditors")
+    assert old.addresses[6] not in unconfirmed_nodes(lab.n1)
     assert_has_no_rights(lab, lab.pod("new", addresses=old.addresses.values()), db)

@@ -17,18 +17,18 @@ def ipv4_mapped(address):
 
 
 @pytest.mark.parametrize(
-    ("cidr", "hole"),
+    ("cidr", "exception"),
     [
         ("10.42.1.0/24", "::ffff:10.42.1.101/128"),
         ("::ffff:10.42.1.7/120", "::ffff:a2a:165/128"),
         ("010.042.001.000/024", "10.042.1.0101/32"),
     ],
 )
-def test_an_ip_block_admits_its_cidr_and_not_its_exception(lab, cidr, hole):
+def test_an_ip_block_admits_its_cidr_and_not_its_exception(lab, cidr, exception):
     server = lab.pod("server", lab.n2)
     admitted = lab.pod("admitted", addresses=["10.42.1.100"])
     excepted = lab.pod("excepted", addresses=["10.42.1.101"])
-    lab.policy("server", {"app": "server"}, ingress=[{"from": [block(cidr, hole)]}])
+    lab.policy("server", {"app": "server"}, ingress=[{"from": [block(cidr, exception)]}])
     assert reaches(admitted, server.addresses[4])
     assert blocked(excepted, server.addresses[4])
     assert blocked(admitted, server.addresses[6])

@@ -1,6 +1,7 @@
 """The traffic tests again, with real kube-proxy on both nodes; and policy on the paths that kube-proxy makes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_policy_sees_through_cluster_ips_node_ports_and_host_ports(lab):
         (lab.n1.addresses[4], node_port, lab.client, lab.stranger),
         (lab.n1.addresses[4], 8099, lab.client, lab.stranger),
     ):
-        eventually(lambda target=(allowed, address, port): answerer(*target), "db")
+        eventually(partial(answerer, allowed, address, port), "db")
         assert blocked(denied, address, port)
     db.call(plugin_folder() / "portmap", "DEL", portmap)
 
@@ -55,4 +56,4 @@ def test_two_dns_queries_at_once_from_one_socket_are_both_answered(lab):
         for _ in range(20):
             with connect(client, address, 53, "udp", 10) as link:
                 list(pool.map(link.send, (b"A", b"AAAA")))
-                assert {link.recv(99).partition(b"\n")[2] for _ in range(2)} == {b"A", b"AAAA"}
+                assert {link.recv(99).split(b"\n", 1)[-1] for _ in range(2)} == {b"A", b"AAAA"}

@@ -63,7 +63,7 @@ def test_an_address_that_moves_to_another_node_has_no_rights_on_a_node_whose_age
     new.result["ips"] = [new.result["ips"][0] | {"address": f"{address}/32"}]
     new_node.ip(f"route add {address}/32 dev cni0")
     server_node.ip(f"route add {address}/32 via {new_node.networks[4]} dev flannel.1 onlink")
-    assert new.ours("ADD").returncode == 0
+    assert new.call_nodegate("ADD").returncode == 0
     with connect(new, db.addresses[4], 8080, "udp", source=address) as link:
         link.send(b"leak")
     assert blocked(new, db.addresses[4], source=address)
@@ -71,4 +71,4 @@ def test_an_address_that_moves_to_another_node_has_no_rights_on_a_node_whose_age
     server_node.agent.start()
     eventually(lambda: reaches(new, open_pod.addresses[4], source=address).client, address)
     assert blocked(new, db.addresses[4], source=address)
-    assert b"leak" not in [datagram for _, _, datagram in lab.servers.heard]
+    assert not lab.servers.heard_with(b"leak")

@@ -9,7 +9,7 @@ from .lab.cluster import Lab, answerer, blocked, eventually, reaches
 
 @pytest.fixture
 def lab():
-    """A cluster for each test, because a restore leaves its mark."""
+    """A cluster for each test, because a restore cannot be undone."""
     lab = Lab()
     yield lab
     logs = [node.agent.log for node in lab.nodes]

@@ -1,4 +1,4 @@
-"""The traffic tests of both jobs again with the fast path on, and what is particular to it."""
+"""The traffic tests of Services and policies again with the fast path on, and what is particular to it."""
 
 import os
 import signal
@@ -22,15 +22,20 @@ from .test_policy_traffic import *  # noqa: F403
 LAB = {"flags": ("--fast-path", "on")}
 
 
-def carried(node):
+def fast_path_packets(node):
     return node.agent.metric("fast_path_packets_total")
+
+
+def host_interface(pod):
+    _bridge, veth, _eth0 = pod.result["interfaces"]
+    return veth["name"]
 
 
 def until_fast(node, link):
     def is_fast():
-        before = carried(node)
+        before = fast_path_packets(node)
         assert all(packets.echoes(link) for _ in range(50))
-        return carried(node) - before >= 70  # One direction alone would make about 50.
+        return fast_path_packets(node) - before >= 70  # One direction alone would make about 50.
 
     eventually(is_fast)
 
@@ -49,7 +54,7 @@ def test_balanced_flows_are_carried_with_right_checksums(lab, policy):
                 packets.Capture(lab.client) as back,
             ):
                 until_fast(lab.n1, link)
-                for frame in there.holding(b"ping")[-10:] + back.holding(b"ping")[-10:]:
+                for frame in there.containing(b"ping")[-10:] + back.containing(b"ping")[-10:]:
                     again = frame.copy()
                     del again[layer].chksum
                     if again.payload.version == 4:
@@ -63,7 +68,7 @@ def test_balanced_flows_are_carried_with_right_checksums(lab, policy):
 def test_a_bulk_transfer_with_gso_arrives_whole(lab, version):
     pod, data = lab.pod("web", serves=()), os.urandom(30 << 20)
     lab.service("web", 80, backends=[pod])
-    before = carried(lab.n1)
+    before = fast_path_packets(lab.n1)
     with pod.socket(socket.AF_INET6, socket.SOCK_STREAM) as listener, ThreadPoolExecutor() as pool:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(("::", 8080))
@@ -72,14 +77,15 @@ def test_a_bulk_transfer_with_gso_arrives_whole(lab, version):
             received = pool.submit(far.makefile("rb").read, len(data))
             near.sendall(data)
             assert received.result() == data
-    assert carried(lab.n1) > before + 100
+    assert fast_path_packets(lab.n1) > before + 100
 
 
 def test_unusual_packets_take_the_normal_path(lab):
     lab.service("web", "80/UDP", backends=[lab.pod("web")])
     with packets.open_stream(lab.client, lab.n1.addresses[4], 80, "udp") as link:
         until_fast(lab.n1, link)
-        link.send(big := os.urandom(4000))
+        big = os.urandom(4000)
+        link.send(big)
         assert link.recv(9000).endswith(big)
         link.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"\1\1\1\0")
         assert packets.echoes(link)
@@ -121,13 +127,13 @@ def test_a_reused_address_does_not_inherit_a_fast_flow(lab):
 
 def test_shaped_pods_and_other_filters_are_left_alone(lab):
     shaped, other = lab.pod("shaped", annotations={"kubernetes.io/egress-bandwidth": "1M"}), lab.declare("other").wire()
-    ports = [each.result["interfaces"][1]["name"] for each in (shaped, other)]
-    lab.n1.run("tc", "qdisc", "add", "dev", ports[1], "clsact")
-    lab.n1.run("tc", "filter", "add", "dev", ports[1], "ingress", "bpf", "bytecode", "1,6 0 0 0")
-    assert other.ours("ADD").returncode == 0
+    interfaces = [host_interface(shaped), host_interface(other)]
+    lab.n1.run("tc", "qdisc", "add", "dev", host_interface(other), "clsact")
+    lab.n1.run("tc", "filter", "add", "dev", host_interface(other), "ingress", "bpf", "bytecode", "1,6 0 0 0")
+    assert other.call_nodegate("ADD").returncode == 0
     with packets.open_stream(lab.pod("a"), lab.pod("b").addresses[6]) as link:
         until_fast(lab.n1, link)
-    shown = [lab.n1.run("tc", "filter", "show", "dev", each, "ingress") for each in ports]
+    shown = [lab.n1.run("tc", "filter", "show", "dev", each, "ingress") for each in interfaces]
     assert "nodegate" not in "".join(shown) and "bytecode" in shown[1]
 
 
@@ -137,7 +143,7 @@ def test_a_restart_and_turning_it_off_break_no_connection(lab):
         until_fast(lab.n1, link)
         with packets.Repeating(lambda: packets.echoes(link, 30)) as stream:
             lab.restart_agents(nodes=[lab.n1])
-            eventually(lambda: carried(lab.n1) > 20)
+            eventually(lambda: fast_path_packets(lab.n1) > 20)
             lab.restart_agents("--fast-path", "off", nodes=[lab.n1])
             eventually(lambda: "clsact" not in lab.n1.run("tc", "qdisc"))
         assert set(stream.results) == {True} and packets.echoes(link)
@@ -155,9 +161,9 @@ def test_where_it_cannot_load_nftables_serves(lab, monkeypatch):
 def test_a_pod_is_attached_before_its_add_returns(lab):
     """Attaching drops packets for a moment, which must not be the pod's first."""
     pod = lab.declare("pod").wire()
-    assert pod.ours("ADD").returncode == 0
+    assert pod.call_nodegate("ADD").returncode == 0
     lab.n1.agent.process.send_signal(signal.SIGSTOP)
-    shown = lab.n1.run("tc", "filter", "show", "dev", pod.result["interfaces"][1]["name"], "egress")
+    shown = lab.n1.run("tc", "filter", "show", "dev", host_interface(pod), "egress")
     lab.n1.agent.process.send_signal(signal.SIGCONT)
     assert "nodegate" in shown
 

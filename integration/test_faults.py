@@ -14,6 +14,7 @@ from tests.objects import pods
 from .lab import packets
 from .lab.churn import Churn, verdicts_hold
 from .lab.cluster import blocked, eventually, reaches
+from .lab.sandboxes import ErrorCode
 
 
 def test_kills_under_churn_change_no_verdict_and_leave_the_right_rules(lab):
@@ -64,7 +65,7 @@ def test_without_a_guard_damage_is_repaired_and_flows_opened_meanwhile_are_cut(l
         heard = len(lab.servers.heard)
         sneaked.send(b"late")
         time.sleep(0.2)
-        assert b"late" not in [each[2] for each in lab.servers.heard[heard:]]
+        assert b"late" not in [datagram.payload for datagram in lab.servers.heard[heard:]]
     if damage == "flush ruleset":
         lab.n1.masquerade()
 
@@ -100,8 +101,9 @@ def test_a_damaged_or_cleared_run_directory_changes_no_verdict(lab):
     with verdicts_hold(lab) as (db, good, _):
         lab.settle()
         lab.n1.agent.stop()
+        damaged_contents = (b"", b"\xff{", b'{"format": 1, "value": 5}')
         for number, path in enumerate((lab.n1.run_dir / "state").iterdir()):
-            path.write_bytes((b"", b"\xff{", b'{"format": 1, "value": 5}')[number % 3])
+            path.write_bytes(damaged_contents[number % len(damaged_contents)])
         lab.n1.agent.start()
         assert "is damaged" in lab.n1.agent.log
         lab.n1.run_dir.rename(lab.n1.folder / "cleared")
@@ -115,10 +117,10 @@ def test_a_full_run_directory_refuses_add_until_there_is_room(lab):
     try:
         lab.n1.attempt("dd", "if=/dev/zero", f"of={state}/filler", "bs=4k")
         pod = lab.declare("pod").wire()
-        answer = json.loads(pod.ours("ADD").stdout)
-        assert answer["code"] == 11 and "No space" in answer["msg"]
+        answer = json.loads(pod.call_nodegate("ADD").stdout)
+        assert answer["code"] == ErrorCode.TRY_AGAIN_LATER and "No space" in answer["msg"]
         (state / "filler").unlink()
-        assert pod.ours("ADD").returncode == 0
+        assert pod.call_nodegate("ADD").returncode == 0
     finally:
         lab.n1.run("umount", "-l", state)
 

@@ -11,10 +11,11 @@ from tests.objects import pods
 
 from .lab.cluster import blocked, eventually, reaches
 
+PEER_PORT = 9781
 JOB = {"role": "job"}
 
 
-def shout(pod, target):
+def send_denied(pod, target):
     for address in target.addresses.values():
         with connect(pod, address, 8080, "udp") as link:
             link.send(b"leak")
@@ -23,7 +24,7 @@ def shout(pod, target):
 def leaks(lab, witness, target):
     """What the target has heard, once a later packet has come through."""
     assert all(reaches(witness, each, protocol="udp") for each in target.addresses.values())
-    return [each for each in lab.servers.heard if each[2] == b"leak"]
+    return lab.servers.heard_with(b"leak")
 
 
 def run_jobs(lab, count, at_once, job):
@@ -36,7 +37,8 @@ def test_200_pods_under_deny_egress_leak_nothing(lab):
     lab.policy("quiet", JOB, egress=[])
 
     def job(number):
-        shout(pod := lab.declare(f"job-{number}", labels=JOB, last_host=12).add(), target)
+        pod = lab.declare(f"job-{number}", labels=JOB, last_host=12).add()
+        send_denied(pod, target)
         lab.remove(pod)
 
     run_jobs(lab, 200, 10, job)
@@ -46,11 +48,11 @@ def test_200_pods_under_deny_egress_leak_nothing(lab):
 def test_without_the_plugin_and_the_gate_the_same_pod_leaks(lab):
     target, witness = lab.pod("target", lab.n2), lab.pod("witness")
     lab.policy("quiet", JOB, egress=[])
-    shout(lab.declare("gated", labels=JOB).wire(), target)
+    send_denied(lab.declare("gated", labels=JOB).wire(), target)
     assert leaks(lab, witness, target) == []
     lab.n1.agent.stop()
     lab.n1.run("nft", "flush chain inet nodegate gate")
-    shout(lab.declare("ungated", labels=JOB).wire(), target)
+    send_denied(lab.declare("ungated", labels=JOB).wire(), target)
     assert eventually(lambda: leaks(lab, witness, target))
 
 
@@ -64,7 +66,8 @@ def test_200_jobs_connect_on_their_first_syn_and_their_successors_inherit_nothin
         answers = [reaches(pod, each) for each in db.addresses.values()]
         lab.remove(pod)
         if number % 2 and where == "n2":
-            shout(other := lab.declare(f"other-{number}", last_host=pool).add(), db)
+            other = lab.declare(f"other-{number}", last_host=pool).add()
+            send_denied(other, db)
             lab.remove(other)
         assert all(answers)
         return any(each.resent for each in answers)
@@ -85,7 +88,7 @@ def test_add_waits_for_a_slow_node_for_as_long_as_the_peer_wait_allows(lab):
     lab.n2.run("nft", stall)
     recovery = threading.Timer(2.5, lab.n2.run, ("nft", "delete table inet stall"))
     recovery.start()
-    added = job.ours("ADD")
+    added = job.call_nodegate("ADD")
     answer = reaches(job, db.addresses[4])
     recovery.join()
     assert added.returncode == 0
@@ -113,7 +116,7 @@ def test_a_dependency_that_appears_before_status_is_published_then(lab):
 
 
 @pytest.mark.parametrize("how", ["killed", "frozen"])
-def test_a_reused_address_gets_nothing_from_a_node_whose_agent_is_away(lab, how):
+def test_a_reused_address_is_quarantined_from_an_unconfirmed_node(lab, how):
     lab.restart_agents("--peer-wait=1", nodes=[lab.n1])
     db, open_pod = lab.pod("db", lab.n2), lab.pod("open", lab.n2)
     lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**JOB)]}])
@@ -121,7 +124,10 @@ def test_a_reused_address_gets_nothing_from_a_node_whose_agent_is_away(lab, how)
     assert reaches(old, db.addresses[4])
     eventually(lambda: lab.n1.agent.status()["skippedPeers"], [])
     timeouts = lab.n1.agent.metric('peer_waits_total{result="timeout"}')
-    lab.n2.agent.stop(signal.SIGKILL) if how == "killed" else lab.n2.agent.process.send_signal(signal.SIGSTOP)
+    if how == "killed":
+        lab.n2.agent.stop(signal.SIGKILL)
+    else:
+        lab.n2.agent.process.send_signal(signal.SIGSTOP)
     lab.remove(old)
     new = lab.pod("new", addresses=old.addresses.values())
     for number in range(4):
@@ -139,7 +145,7 @@ def test_a_reused_address_gets_nothing_from_a_node_whose_agent_is_away(lab, how)
 
 def test_the_peer_port_answers_nodes_alone(lab):
     def answer(place, question):
-        with connect(place, lab.n1.addresses[4], 9781, seconds=10) as link:
+        with connect(place, lab.n1.addresses[4], PEER_PORT, seconds=10) as link:
             try:
                 link.sendall(question)
                 return link.recv(100)

@@ -10,18 +10,20 @@ import time
 import pytest
 from scapy.layers.inet import UDP
 
-from nodegate.demo.agents import AgentProcess
-from nodegate.demo.network import Network
-from nodegate.demo.pods import Sandbox, installed
-from nodegate.demo.traffic import Servers, connect, probe
+from nodegate.demo.pods import installed
+from nodegate.demo.traffic import connect, probe
 from nodegate.observe.doctor.facts import Facts
 from nodegate.observe.doctor.guard_checks import saved_rulesets
 from nodegate_dataplane.nft.guard import host_nft_obstacle
 from tests import objects
 
 from .lab import packets
+from .lab.agents import LabAgent
 from .lab.cluster import blocked, eventually, reaches
+from .lab.network import LabNetwork
 from .lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, needs_owned_tables, our_tables
+from .lab.sandboxes import LabSandbox
+from .lab.servers import LabServers
 
 LAB = {"nodes": 1, "flags": ("--address-pool=lan=192.168.50.200/32",)}
 GUARDS = pytest.mark.parametrize("guard", [pytest.param("auto", marks=needs_owned_tables), "twin"])
@@ -47,12 +49,12 @@ def throughout(**actions):
 
 @pytest.fixture
 def lone_node():
-    network = Network()
+    network = LabNetwork()
     node = network.add_node()
-    node.client, node.servers, node.agent = network.add_client(), Servers(), AgentProcess(node)
+    node.client, node.servers, node.agent = network.add_client(), LabServers(), LabAgent(node)
     yield node
     node.agent.stop()
-    node.servers.stop()
+    node.servers.close()
     network.close()
 
 
@@ -64,7 +66,8 @@ def start_with_services(node, count, *flags):
     for number in range(1, count):
         service = objects.service(f"a/s{number}", 10000 + number, families=["IPv4"])
         items += service, objects.endpoint_slice(service, 4, [("10.42.9.9", "far")])
-    (path := node.folder / "all.json").write_text(json.dumps({"kind": "List", "items": items}))
+    path = node.folder / "all.json"
+    path.write_text(json.dumps({"kind": "List", "items": items}))
     node.agent.flags = ("--manifests", path, *flags)
     node.agent.start()
 
@@ -74,7 +77,7 @@ def start_with_services(node, count, *flags):
 def test_a_flush_leaks_nothing_and_resets_nothing(lone_node, guard, services):
     node = lone_node
     start_with_services(node, services, "--flush-guard", guard)
-    db, good, bad, web = (Sandbox(node, f"a/{name}").add() for name in ("db", "good", "bad", "web"))
+    db, good, bad, web = (LabSandbox(node, f"a/{name}").add() for name in ("db", "good", "bad", "web"))
     node.servers.serve(db, "db", 8080, "udp")
     node.servers.serve(db, "db", 8080)
     node.servers.serve(web, "web", 8080)
@@ -94,14 +97,14 @@ def test_a_flush_leaks_nothing_and_resets_nothing(lone_node, guard, services):
     ):
         reload_firewall(node, 10 if services == 50 else 3)
     assert reaches(good, db.addresses[4], protocol="udp")
-    assert [heard for heard in node.servers.heard if heard[2] == b"leak"] == []
+    assert node.servers.heard_with(b"leak") == []
 
 
 @GUARDS
 def test_flushes_that_interrupt_the_repair_reset_nothing(lone_node, guard):
     node = lone_node
     start_with_services(node, 50, "--flush-guard", guard)
-    node.servers.serve(Sandbox(node, "a/web").add(), "web", 8080)
+    node.servers.serve(LabSandbox(node, "a/web").add(), "web", 8080)
     pauses = random.Random(1)
     with (
         packets.open_stream(node.client, node.addresses[4], 80) as balanced,
@@ -129,14 +132,14 @@ def test_a_flush_opens_no_cut_flow_source_range_or_host_port_and_keeps_affinity(
         connect(lab.client, "192.168.50.200", 5353, "udp") as to_the_host,
     ):
         lab.policy("db", {"app": "db"}, ingress=[])
-        links = (forbidden, outside_the_ranges, to_the_host)
+        sockets = (forbidden, outside_the_ranges, to_the_host)
         with throughout(
-            denied=lambda: all(link.send(b"leak") for link in links),
+            denied=lambda: all(link.send(b"leak") for link in sockets),
             sticky=lambda: reaches(lab.client, "192.168.50.200", 80, "udp").server == first,
         ):
             reload_firewall(lab.n1, 10)
     assert reaches(lab.n1, db.addresses[4], protocol="udp")
-    assert [heard for heard in lab.servers.heard if heard[2] == b"leak"] == []
+    assert lab.servers.heard_with(b"leak") == []
 
 
 @GUARDS
@@ -150,11 +153,16 @@ def test_restarts_keep_affinity_counters_and_verdicts(lab, guard):
     counted = lab.n1.agent.status()["drops"]["ingress"]
     lab.restart_agents("--flush-guard", guard)
     assert lab.n1.agent.status()["drops"]["ingress"] == counted > 0
+
+    def reaches_the_same_backend_at_once():
+        answer = reaches(lab.client, lab.n1.addresses[6], 80)
+        return answer.server == first and answer.resent == 0
+
     with (
         connect(bad, db.addresses[4], 8080, "udp") as denied,
         throughout(
             denied=lambda: denied.send(b"leak") > 0,
-            sticky=lambda: reaches(lab.client, lab.n1.addresses[6], 80)[::3] == (first, 0),
+            sticky=reaches_the_same_backend_at_once,
         ),
     ):
         for how in (signal.SIGTERM, signal.SIGKILL) * 2:
@@ -162,12 +170,12 @@ def test_restarts_keep_affinity_counters_and_verdicts(lab, guard):
             lab.n1.agent.start()
         lab.restart_agents("--flush-guard", "off")
     assert reaches(lab.n1, db.addresses[4], protocol="udp")
-    assert [heard for heard in lab.servers.heard if heard[2] == b"leak"] == []
+    assert lab.servers.heard_with(b"leak") == []
 
 
 def test_the_hosts_json_is_valid_while_the_agent_runs_and_after_it_has_stopped(lone_node):
     start_with_services(lone_node, 3)
-    Sandbox(lone_node, "a/db").add()
+    LabSandbox(lone_node, "a/db").add()
     for _ in ("running", "stopped"):
         for generation in GENERATIONS:
             listed = json.loads(lone_node.run(generation.nft, "-j", "list ruleset"))["nftables"]
@@ -187,7 +195,7 @@ def test_the_flag_turns_the_guard_off(lone_node):
 @GUARDS
 def test_uninstall_removes_what_a_killed_agent_has_left(lone_node, guard):
     start_with_services(lone_node, 3, "--flush-guard", guard)
-    Sandbox(lone_node, "a/db").add()
+    LabSandbox(lone_node, "a/db").add()
     lone_node.agent.stop(signal.SIGKILL)
     assert our_tables(lone_node) == ["table bridge nodegate", "table inet nodegate"]
     lone_node.run(installed("nodegate"), "uninstall", "--run-dir", lone_node.run_dir)
@@ -195,14 +203,15 @@ def test_uninstall_removes_what_a_killed_agent_has_left(lone_node, guard):
 
 
 @pytest.mark.parametrize("path", ["nftables.conf", "sysconfig/nftables.conf", "nftables.d/saved.nft"])
-def test_doctor_names_a_saved_ruleset_that_holds_our_tables(lone_node, tmp_path, path):
+def test_doctor_names_a_saved_ruleset_that_contains_our_tables(lone_node, tmp_path, path):
     def finding():
         flags = ("--run-dir", lone_node.run_dir, "--host-root", tmp_path, "-o", "json")
         findings = json.loads(lone_node.attempt(installed("nodegate"), "doctor", *flags).stdout)
         return next(found for found in findings if found["check"] == "saved ruleset")
 
     start_with_services(lone_node, 3)
-    (saved := tmp_path / "etc" / path).parent.mkdir(parents=True)
+    saved = tmp_path / "etc" / path
+    saved.parent.mkdir(parents=True)
     saved.write_text(f"# table inet nodegate {{ is not saved here\n{RELOAD}")
     assert finding()["state"] == "ok"
     saved.write_text(lone_node.run("nft", "list ruleset"))

@@ -38,8 +38,8 @@ def start_vpn(lab):
             vpn.ip(f"address add {gateway}/{length} dev tunnel")
             laptop.ip(f"address add {LAPTOP[version]}/{length} dev eth0", f"route add default via {gateway}")
             # With no bridge the pod's address is not on a link, so the route names the interface too.
-            link = "" if lab.main == "bridge" else f"dev {vpn.result['interfaces'][0]['name']} onlink"
-            lab.n1.ip(f"route replace {ROUTED[version]} via {vpn.addresses[version]} {link}")
+            device = "" if lab.main_plugin == "bridge" else f"dev {vpn.result['interfaces'][0]['name']} onlink"
+            lab.n1.ip(f"route replace {ROUTED[version]} via {vpn.addresses[version]} {device}")
         lab.servers.serve(laptop, "laptop", 8080)
         return vpn, laptop
 
@@ -83,8 +83,8 @@ def test_addresses_of_pods_nodes_and_services_are_taken_out_of_the_range(lab, st
     lab.settle()
     for source in (*forged, "203.0.113.6"):
         packets.send(vpn, packets.ip(source, web.addresses[4]) / UDP(sport=5, dport=8080) / b"routed")
-    eventually(lambda: [client for _, client, data in lab.servers.heard if data == b"routed"], ["203.0.113.6"])
-    # The same addresses from anywhere else are none of this pod's business.
+    eventually(lambda: [datagram.client for datagram in lab.servers.heard_with(b"routed")], ["203.0.113.6"])
+    # The same addresses from anywhere else are not subject to this pod's policies.
     lab.policy("vpn", {"app": "vpn"}, ingress=[], egress=[])
     lab.servers.serve(lab.client, "outside", 9000)
     assert reaches(web, lab.client.addresses[4], 9000)
@@ -116,7 +116,7 @@ def test_a_range_within_the_pod_cidrs_gets_an_event(lab):
 
 
 def test_a_pod_may_answer_neighbour_discovery_for_its_ranges_alone(lab):
-    if lab.main != "bridge":
+    if lab.main_plugin != "bridge":
         pytest.skip("a routed pod has no neighbours")
     allow_forwarding(lab)
     pod, web = lab.pod("pod", annotations={FORWARDS: "172.31.0.4/31,fd31::4/127"}), lab.pod("web")
@@ -130,7 +130,7 @@ def test_a_pod_may_answer_neighbour_discovery_for_its_ranges_alone(lab):
 
 
 def test_an_undeclared_address_gets_an_event_although_only_its_arp_is_dropped(lab):
-    if lab.main != "bridge":
+    if lab.main_plugin != "bridge":
         pytest.skip("a routed pod has no neighbours")
     pod, web = lab.pod("pod"), lab.pod("web")
     pod.ip("address add 172.31.0.5/32 dev eth0")

@@ -12,9 +12,9 @@ from .lab import packets
 from .lab.cluster import answerer, blocked, eventually, reaches
 from .lab.programs import KEEPS_OWNED_TABLES
 
-P = "svccontroller.k3s.cattle.io"
+K3S_PREFIX = "svccontroller.k3s.cattle.io"
 N1, N2 = "192.168.50.11", "192.168.50.12"
-V4 = {"families": ["IPv4"]}
+IPV4_ONLY = {"families": ["IPv4"]}
 
 
 def total(lab, metric):
@@ -40,7 +40,7 @@ def test_status_follows_the_order_of_ip_families(lab):
 
 def test_an_ipv4_service_turns_local_with_and_without_ipv6_on_the_node(lab):
     pod = lab.pod("web", lab.n2)
-    service = lab.service("web", 80, backends=[pod], **V4)
+    service = lab.service("web", 80, backends=[pod], **IPV4_ONLY)
     eventually(lambda: lab.published(service), [N1, N2])
     lab.api.patch(service, {"spec": {"externalTrafficPolicy": "Local"}})
     eventually(lambda: lab.published(service), [N2])
@@ -52,7 +52,7 @@ def test_reordered_ranges_write_nothing_and_a_flap_writes_once_each_way(lab):
     ranges = [f"198.51.{each}.0/24" for each in range(0, 10, 2)]
     backends = [lab.pod("a"), lab.pod("b", lab.n2)]
     options = {"externalTrafficPolicy": "Local", "sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ranges}
-    service = lab.service("web", 80, backends=backends, **options, **V4)
+    service = lab.service("web", 80, backends=backends, **options, **IPV4_ONLY)
     eventually(lambda: lab.published(service), [N1, N2])
     lab.settle()
     transactions, since = total(lab, "transactions_total"), lab.api.get(service)["metadata"]["resourceVersion"]
@@ -93,16 +93,16 @@ def test_a_settled_cluster_and_a_restart_change_nothing(lab, how, transactions):
     assert lab.api.get(service)["metadata"]["resourceVersion"] == version
 
 
-def test_the_holder_keeps_its_ports_even_against_an_older_service_after_a_reboot(lab):
-    older = lab.service("older", 8443, backends=[lab.pod("older")], **V4)
+def test_a_service_keeps_its_claimed_ports_even_against_an_older_service_after_a_reboot(lab):
+    older = lab.service("older", 8443, backends=[lab.pod("older")], **IPV4_ONLY)
     time.sleep(1.1)  # Ages are counted in seconds.
-    holder = lab.service("holder", 80, 443, backends=[lab.pod("holder")], **V4)
+    claimant = lab.service("claimant", 80, 443, backends=[lab.pod("claimant")], **IPV4_ONLY)
     wanted = objects.service("x/x", 443, 8443)["spec"]["ports"]
     older = lab.api.patch(older, {"spec": {"ports": wanted}})
     lab.endpoints(older, lab.sandboxes[0])
-    eventually(lambda: (lab.published(older), lab.published(holder)), ([], [N1, N2]))
+    eventually(lambda: (lab.published(older), lab.published(claimant)), ([], [N1, N2]))
     assert lab.condition(older)["reason"] == "PortConflict"
-    eventually(lambda: any(lab.key("holder") in each["message"] for each in lab.api.events(older)))
+    eventually(lambda: any(lab.key("claimant") in event["message"] for event in lab.api.events(older)))
     lab.settle()
     assert "held by Service" in lab.n1.agent.status()["services"][1]["waiting"]
     lab.n2.agent.stop()
@@ -110,27 +110,27 @@ def test_the_holder_keeps_its_ports_even_against_an_older_service_after_a_reboot
     lab.n2.run("nft", "delete table inet nodegate")
     lab.restart_agents()
     for address in (N1, N2):
-        assert reaches(lab.client, address, 443).server == "holder"
+        assert reaches(lab.client, address, 443).server == "claimant"
         assert not reaches(lab.client, address, 8443)
     lab.n1.agent.stop()
-    lab.api.delete(holder)
+    lab.api.delete(claimant)
     lab.restart_agents(nodes=[lab.n1])
     assert [reaches(lab.client, N1, port).server for port in (443, 8443, 80)] == ["older", "older", "refused"]
 
 
 def test_a_service_that_comes_back_waits_and_shows_no_address(lab):
-    first = lab.service("first", 443, **V4)
+    first = lab.service("first", 443, **IPV4_ONLY)
     eventually(lambda: lab.published(first), [N1, N2])
     lab.api.patch(first, {"spec": {"type": "ClusterIP"}})
     eventually(lambda: lab.condition(first), {})
-    lab.service("second", 443, backends=[lab.pod("second")], **V4)
+    lab.service("second", 443, backends=[lab.pod("second")], **IPV4_ONLY)
     lab.api.patch(first, {"spec": {"type": "LoadBalancer"}})
     eventually(lambda: lab.condition(first).get("reason"), "PortConflict")
     assert lab.published(first) == []
     assert reaches(lab.client, N1, 443).server == "second"
 
 
-def test_node_ports_and_host_ports_count_as_holders(lab):
+def test_node_ports_and_host_ports_count_as_claims(lab):
     other = lab.service("other", 80, type="NodePort")
     lab.declare("daemon", ports=[{"containerPort": 80, "hostPort": 8088}])
     lab.service("a", other["spec"]["ports"][0]["nodePort"])
@@ -142,32 +142,35 @@ def test_node_ports_and_host_ports_count_as_holders(lab):
 
 
 def test_pools_and_enablelb_choose_the_nodes(lab):
-    label(lab, lab.n1.object, {f"{P}/lbpool": "a", f"{P}/enablelb": "true"})
-    label(lab, lab.n2.object, {f"lbpool.{P}/b": "true"})
+    label(lab, lab.n1.object, {f"{K3S_PREFIX}/lbpool": "a", f"{K3S_PREFIX}/enablelb": "true"})
+    label(lab, lab.n2.object, {f"lbpool.{K3S_PREFIX}/b": "true"})
     lab.settle()
-    a, b = (lab.service(each, 443, backends=[lab.pod(each)], labels={f"{P}/lbpool": each}, **V4) for each in "ab")
-    eventually(lambda: (lab.published(a), lab.condition(b).get("reason")), ([N1], "NoEligibleNode"))
-    label(lab, lab.n1.object, {f"{P}/enablelb": None})
-    eventually(lambda: lab.published(b), [N2])
+    in_a = lab.service("a", 443, backends=[lab.pod("a")], labels={f"{K3S_PREFIX}/lbpool": "a"}, **IPV4_ONLY)
+    in_b = lab.service("b", 443, backends=[lab.pod("b")], labels={f"{K3S_PREFIX}/lbpool": "b"}, **IPV4_ONLY)
+    eventually(lambda: (lab.published(in_a), lab.condition(in_b).get("reason")), ([N1], "NoEligibleNode"))
+    label(lab, lab.n1.object, {f"{K3S_PREFIX}/enablelb": None})
+    eventually(lambda: lab.published(in_b), [N2])
     assert [reaches(lab.client, each, 443).server for each in (N1, N2)] == ["a", "b"]
-    lab.api.delete(b)
-    label(lab, a, {f"{P}/lbpool": "b"})
-    eventually(lambda: (lab.published(a), answerer(lab.client, N1, 443)), ([N2], "refused"))
+    lab.api.delete(in_b)
+    label(lab, in_a, {f"{K3S_PREFIX}/lbpool": "b"})
+    eventually(lambda: (lab.published(in_a), answerer(lab.client, N1, 443)), ([N2], "refused"))
 
 
 def test_taints_exclude_a_node_unless_tolerated(lab):
     for node, key in ((lab.n1, "node-role.kubernetes.io/control-plane"), (lab.n2, "gpu")):
         lab.api.patch(node.object, {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
     lab.settle()
-    service = lab.service("web", 80, **V4)
+    service = lab.service("web", 80, **IPV4_ONLY)
     eventually(lambda: lab.published(service), [N1])
     assert "taint gpu" in lab.n2.agent.status()["services"][0]["waiting"]
-    lab.api.patch(service, {"metadata": {"annotations": {f"{P}/tolerations": "- {key: gpu, operator: Exists}"}}})
+    lab.api.patch(
+        service, {"metadata": {"annotations": {f"{K3S_PREFIX}/tolerations": "- {key: gpu, operator: Exists}"}}}
+    )
     eventually(lambda: lab.published(service), [N1, N2])
 
 
 def test_status_and_rules_follow_a_nodes_addresses(lab):
-    service = lab.service("web", 80, backends=[lab.pod("web")], **V4)
+    service = lab.service("web", 80, backends=[lab.pod("web")], **IPV4_ONLY)
     lab.n1.ip("address add 192.168.50.211/24 dev eth0")
     addresses = [{"type": "InternalIP", "address": "192.168.50.211"}]
     lab.api.set_status(lab.n1.object, {"addresses": addresses})
@@ -212,14 +215,14 @@ def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
     pod = lab.pod("web")
     for node in lab.nodes:
         node.agent.stop()
-    lab.service("an-older-rival", 80, **V4)
-    service = lab.service("web", 80, backends=[pod], **V4)
+    lab.service("an-older-rival", 80, **IPV4_ONLY)
+    service = lab.service("web", 80, backends=[pod], **IPV4_ONLY)
     lab.api.patch(
         service, {"metadata": {"finalizers": ["service.kubernetes.io/load-balancer-cleanup", "example.com/keep"]}}
     )
     old_status = {"loadBalancer": {"ingress": [{"ip": each, "ipMode": "VIP"} for each in (N1, N2)]}}
     before = lab.api.set_status(service, old_status)
-    labels = {f"{P}/svcname": "web", f"{P}/svcnamespace": lab.namespace}
+    labels = {f"{K3S_PREFIX}/svcname": "web", f"{K3S_PREFIX}/svcnamespace": lab.namespace}
     svclb = lab.declare("svclb", labels=labels, ports=[{"containerPort": 80, "hostPort": 80}])
     lab.restart_agents()
     eventually(lambda: lab.reasons(service), ["StandingBy"])
@@ -235,7 +238,7 @@ def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
 
 
 def test_a_foreign_address_means_standby_until_an_annotation_asks(lab):
-    service = lab.service("web", 80, backends=[lab.pod("web")], **V4)
+    service = lab.service("web", 80, backends=[lab.pod("web")], **IPV4_ONLY)
     eventually(lambda: lab.published(service), [N1, N2])
     lab.api.set_status(service, {"loadBalancer": {"ingress": [{"ip": "203.0.113.7"}]}})
     eventually(lambda: ("StandingBy" in lab.reasons(service), answerer(lab.client, N1, 80)), (True, "refused"))
@@ -245,7 +248,7 @@ def test_a_foreign_address_means_standby_until_an_annotation_asks(lab):
 
 
 def test_it_backs_off_from_a_controller_that_rewrites_status(lab):
-    service = lab.service("web", 80, **V4)
+    service = lab.service("web", 80, **IPV4_ONLY)
     eventually(lambda: lab.published(service), [N1, N2])
     writes, began = total(lab, "status_writes_total"), time.monotonic()
     with packets.Repeating(lambda: lab.api.set_status(service, {"loadBalancer": {"ingress": [{"ip": N1}]}}), 0.05):

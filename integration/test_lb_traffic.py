@@ -14,7 +14,7 @@ from .lab.cluster import answerer, blocked, eventually, reaches
 
 LOCAL = {"externalTrafficPolicy": "Local"}
 DRAINING = {"ready": False, "serving": True, "terminating": True}
-BOTH = pytest.mark.parametrize("version", [4, 6])
+ON_BOTH_FAMILIES = pytest.mark.parametrize("version", [4, 6])
 
 
 def test_cluster_policy_answers_on_every_node_and_masquerades(lab):
@@ -36,7 +36,7 @@ def test_udp_and_tcp_share_a_port_number(lab):
     assert found == ["one", "other", "other"]
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_local_keeps_the_client_and_other_nodes_serve_only_their_own(lab, version):
     lab.api.set_status(
         lab.n1.object, {"addresses": [{"type": "ExternalIP", "address": "203.0.113.1"}]}, form="strategic-merge"
@@ -48,7 +48,7 @@ def test_local_keeps_the_client_and_other_nodes_serve_only_their_own(lab, versio
     assert reaches(lab.n2, lab.n2.addresses[version], 80).server == "web"
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_a_pod_calls_its_own_service_even_when_isolated(lab, version):
     web = lab.pod("web")
     lab.service("web", 80, backends=[web])
@@ -105,7 +105,7 @@ def test_a_terminating_pod_serves_until_a_ready_one_exists(lab):
     assert {reaches(lab.client, lab.n1.addresses[4], 80).server for _ in range(10)} == {"new"}
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_a_udp_flow_follows_its_service_from_before_it_existed(lab, version):
     old, new = lab.pod("old"), lab.pod("new")
     with connect(lab.client, lab.n1.addresses[version], 5300, "udp", 0.2) as link:
@@ -134,8 +134,8 @@ def test_a_host_daemon_keeps_its_port(lab):
     eventually(lambda: answerer(lab.client, lab.n1.addresses[4], 22), "git")
 
 
-@BOTH
-def test_affinity_holds_until_its_own_backend_goes(lab, version):
+@ON_BOTH_FAMILIES
+def test_affinity_lasts_until_its_own_backend_goes(lab, version):
     pods = {name: lab.pod(name) for name in "abcd"}
     service = lab.service("web", 80, backends=pods.values(), sessionAffinity="ClientIP")
 
@@ -148,18 +148,29 @@ def test_affinity_holds_until_its_own_backend_goes(lab, version):
     assert chosen() == {first}
     del pods[first]
     lab.endpoints(service, *pods.values())
-    eventually(lambda: len(found := chosen()) == 1 and found <= pods.keys())
+
+    def sticks_to_a_remaining_backend():
+        names = chosen()
+        return len(names) == 1 and names <= pods.keys()
+
+    eventually(sticks_to_a_remaining_backend)
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_sctp_is_translated(lab, version):
     pod = lab.pod("diameter")
     lab.service("diameter", "3868/SCTP", backends=[pod])
     header = packets.ip(lab.client.addresses[version], lab.n1.addresses[version])
     with packets.Capture(pod) as capture:
         packets.send(lab.client, header / SCTP(sport=4000, dport=3868) / SCTPChunkInit(init_tag=0x61626364))
-        arrived = eventually(lambda: capture.holding(b"abcd"))[0]
+        arrived = eventually(lambda: capture.containing(b"abcd"))[0]
     assert (arrived.payload.dst, arrived[SCTP].dport) == (pod.addresses[version], 8080)
+
+
+def destination_of_next_datagram(sink):
+    _data, [(_level, _type, in_pktinfo)], _flags, _sender = sink.recvmsg(1, 64)
+    ipi_addr = in_pktinfo[8:12]
+    return socket.inet_ntoa(ipi_addr)
 
 
 @pytest.mark.parametrize("count", [3, 5, 1025])
@@ -175,7 +186,7 @@ def test_backends_get_even_shares(lab, count):
     lab.settle()
     draws, shares = max(3000, 12 * count), collections.Counter()
     with lab.stranger.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink:
-        sink.setsockopt(socket.IPPROTO_IP, 8, 1)  # IP_PKTINFO
+        sink.setsockopt(socket.IPPROTO_IP, socket.IP_PKTINFO, 1)
         sink.bind(("", 8080))
         sink.settimeout(10)
         with lab.client.entered():
@@ -183,7 +194,7 @@ def test_backends_get_even_shares(lab, count):
                 with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
                     link.bind(("", port))
                     link.sendto(b".", (lab.n1.addresses[4], 7000 + count))
-                shares[socket.inet_ntoa(sink.recvmsg(1, 64)[1][0][2][8:12])] += 1
+                shares[destination_of_next_datagram(sink)] += 1
     lab.n1.run("conntrack", "-D", "-p", "udp", "--dport", 7000 + count)
     mean = draws / count
     chi_squared = sum((shares[each] - mean) ** 2 / mean for each in targets)

@@ -50,7 +50,7 @@ def test_a_foreign_mark_never_allows_however_often_policies_change(lab):
             with connect(lab.client, db.addresses[4], 8080, "udp") as link:
                 link.send(b"leak")
         assert reaches(lab.n1, db.addresses[4], protocol="udp")
-    assert [heard for heard in lab.servers.heard if heard[2] == b"leak"] == []
+    assert lab.servers.heard_with(b"leak") == []
 
 
 @pytest.mark.parametrize("value", ["0xffffffff", "0"])

@@ -81,7 +81,7 @@ def test_both_generations_can_list_our_tables(lab, generation):
 
 
 @pytest.mark.parametrize("generation", GENERATIONS, ids=name_of)
-def test_a_saved_ruleset_that_holds_our_tables_loads_at_boot(lab, generation):
+def test_a_saved_ruleset_that_contains_our_tables_loads_at_boot(lab, generation):
     """One line that nft cannot read back would leave the host with no firewall at all."""
     with workload_on(lab, generation) as workload:
         workload.assert_serves_and_enforces()

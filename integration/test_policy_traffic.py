@@ -14,7 +14,7 @@ from tests.objects import block, pods
 from .lab import packets
 from .lab.cluster import blocked, eventually, reaches
 
-BOTH = pytest.mark.parametrize("version", [4, 6])
+ON_BOTH_FAMILIES = pytest.mark.parametrize("version", [4, 6])
 DB = {"app": "db"}
 
 
@@ -47,7 +47,7 @@ def test_namespace_and_pod_selectors_follow_label_changes(lab):
     assert blocked(guest, db.addresses[4]) and blocked(outsider, db.addresses[6])
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_a_new_policy_cuts_the_forbidden_stream_both_ways_and_no_other(lab, version):
     db, good, bad = lab.pod("db"), lab.pod("good"), lab.pod("bad")
     with db.socket(socket.AF_INET6, socket.SOCK_STREAM) as listener:
@@ -87,8 +87,8 @@ def test_a_late_answer_reaches_a_pod_with_no_ingress(lab):
         assert link.recv(1) == b"!"
 
 
-@pytest.mark.parametrize("way", ["ingress", "egress"])
-def test_a_port_name_means_each_pods_own_number(lab, way):
+@pytest.mark.parametrize("direction", ["ingress", "egress"])
+def test_a_port_name_means_each_pods_own_number(lab, direction):
     numbers, client = (8001, 8002, 8003), lab.pod("client")
     sidecar = {"name": "s", "image": "x", "restartPolicy": "Always", "ports": [{"name": "http", "containerPort": 8003}]}
     replicas = [
@@ -96,10 +96,16 @@ def test_a_port_name_means_each_pods_own_number(lab, way):
         lab.pod("b", lab.n2, DB, numbers, ports=[{"name": "http", "containerPort": 8002}]),
         lab.pod("c", lab.n1, DB, numbers, initContainers=[sidecar]),
     ]
-    lab.policy("named", DB if way == "ingress" else {"app": "client"}, **{way: [{"ports": [{"port": "http"}]}]})
+    lab.policy(
+        "named", DB if direction == "ingress" else {"app": "client"}, **{direction: [{"ports": [{"port": "http"}]}]}
+    )
     for replica, own in zip(replicas, numbers, strict=True):
         for number in numbers:
-            assert (reaches if number == own else blocked)(client, replica.addresses[4 + number % 2 * 2], number)
+            address = replica.addresses[6 if number % 2 else 4]
+            if number == own:
+                assert reaches(client, address, number)
+            else:
+                assert blocked(client, address, number)
 
 
 def test_a_rule_that_matches_nothing_leaves_the_others_working(lab):
@@ -113,12 +119,12 @@ def test_a_rule_that_matches_nothing_leaves_the_others_working(lab):
 
 
 def test_egress_is_judged_on_the_backends_port(lab):
-    client, a, b = lab.pod("client"), lab.pod("a", serves=[80]), lab.pod("b")
+    client, on_80, on_8080 = lab.pod("client"), lab.pod("a", serves=[80]), lab.pod("b")
     lab.policy("out", {"app": "client"}, egress=[{"ports": [{"port": 80}]}])
     service = lab.service("web", 80)
-    lab.endpoints(service, a, port=80)
+    lab.endpoints(service, on_80, port=80)
     assert reaches(client, lab.n1.addresses[4], 80).server == "a"
-    lab.endpoints(service, b)
+    lab.endpoints(service, on_8080)
     assert blocked(client, lab.n1.addresses[4], 80)
 
 
@@ -150,18 +156,18 @@ def test_neighbour_discovery_and_path_mtu_errors_pass_full_isolation(lab):
     lab.servers.serve(lab.client, "outside", 9000, "udp")
     rule = {"ports": [{"port": 8080}, {"port": 9000, "protocol": "UDP"}]}
     lab.policy("both", ingress=[rule], egress=[rule])
-    a, b = lab.pod("a"), lab.pod("b")
-    for place in (a, b):
+    client, server = lab.pod("a"), lab.pod("b")
+    for place in (client, server):
         place.ip("neighbour flush all")
-    assert reaches(a, b.addresses[6])
+    assert reaches(client, server.addresses[6])
     lab.n1.ip(f"route add {lab.client.addresses[6]} dev eth0 mtu lock 1300")
-    with connect(a, lab.client.addresses[6], 9000, "udp") as link:
+    with connect(client, lab.client.addresses[6], 9000, "udp") as link:
         link.send(bytes(1380))
-        eventually(lambda: "mtu 1300" in a.run("ip", "route", "get", lab.client.addresses[6]))
+        eventually(lambda: "mtu 1300" in client.run("ip", "route", "get", lab.client.addresses[6]))
     lab.n1.ip(f"route delete {lab.client.addresses[6]}")
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_fragments_and_extension_headers_get_their_ports_verdict(lab, version):
     db, client = lab.pod("db", serves=(8080, 9000)), lab.pod("client")
     lab.policy("db", DB, ingress=[{"ports": [{"port": 8080, "protocol": "UDP"}]}])
@@ -171,8 +177,8 @@ def test_fragments_and_extension_headers_get_their_ports_verdict(lab, version):
             with connect(client, db.addresses[version], port, "udp") as link:
                 link.send(fill * 4000)
             packets.send(client, header / UDP(sport=5, dport=port) / (fill * 9))
-        eventually(lambda: sorted(data for _, _, data in lab.servers.heard), [b"A" * 9, b"A" * 4000])
-        assert not capture.holding(b"D" * 9)
+        eventually(lambda: sorted(datagram.payload for datagram in lab.servers.heard), [b"A" * 9, b"A" * 4000])
+        assert not capture.containing(b"D" * 9)
 
 
 def test_sctp_is_its_own_protocol(lab):
@@ -183,10 +189,10 @@ def test_sctp_is_its_own_protocol(lab):
         for port in (443, 3301):
             header = packets.ip(client.addresses[4], db.addresses[4])
             packets.send(client, header / SCTP(sport=4000, dport=port) / SCTPChunkInit(init_tag=0x61626364))
-        assert eventually(lambda: capture.holding(b"abcd"))[0][SCTP].dport == 3301
+        assert eventually(lambda: capture.containing(b"abcd"))[0][SCTP].dport == 3301
 
 
-@BOTH
+@ON_BOTH_FAMILIES
 def test_a_forged_source_is_dropped_even_inside_an_open_flow(lab, version):
     db, good, bad = lab.pod("db"), lab.pod("good"), lab.pod("bad")
     lab.policy("db", DB, ingress=[{"from": [pods(app="good")]}])
@@ -199,27 +205,32 @@ def test_a_forged_source_is_dropped_even_inside_an_open_flow(lab, version):
                 packets.send(bad, header / UDP(sport=flow.getsockname()[1], dport=8080) / b"forged")
         assert reaches(bad, good.addresses[version], protocol="udp") and packets.echoes(flow)
     time.sleep(0.2)
-    assert not [each for each in lab.servers.heard if each[2] == b"forged"]
+    assert not lab.servers.heard_with(b"forged")
 
 
-@pytest.mark.parametrize("way", ["ingress", "egress"])
-def test_a_remembered_verdict_goes_with_the_rule_or_label_that_gave_it(lab, way):
+@pytest.mark.parametrize("direction", ["ingress", "egress"])
+def test_a_remembered_verdict_goes_with_the_rule_or_label_that_gave_it(lab, direction):
     """With this many policies a pod's verdicts are cached."""
     server, client = lab.pod("server"), lab.pod("client")
-    own, peer, word = (server, client, "from") if way == "ingress" else (client, server, "to")
-    selects, name = own.object["metadata"]["labels"], peer.key.partition("/")[2]
+    own, peer, peers_field = (server, client, "from") if direction == "ingress" else (client, server, "to")
+    selects, name = own.object["metadata"]["labels"], peer.name
     for number in range(10):
-        lab.policy(f"p{number}", selects, **{way: [{word: [pods(app=f"absent-{number}")]}]})
-    for forbid in (
-        lambda: lab.policy("last", selects, **{way: []}),
-        lambda: (lab.api.patch(peer.object, {"metadata": {"labels": {"app": "other"}}}), lab.settle()),
-    ):
-        lab.policy("last", selects, **{way: [{word: [pods(app=name)]}]})
+        lab.policy(f"p{number}", selects, **{direction: [{peers_field: [pods(app=f"absent-{number}")]}]})
+
+    def remove_the_rule():
+        lab.policy("last", selects, **{direction: []})
+
+    def relabel_the_peer():
+        lab.api.patch(peer.object, {"metadata": {"labels": {"app": "other"}}})
+        lab.settle()
+
+    for forbid in (remove_the_rule, relabel_the_peer):
+        lab.policy("last", selects, **{direction: [{peers_field: [pods(app=name)]}]})
         with (
             packets.open_stream(client, server.addresses[4]) as stream,
             packets.open_stream(client, server.addresses[6], protocol="udp") as datagrams,
         ):
             assert all(packets.echoes(link) for link in (stream, datagrams) * 5)
-            assert client.addresses[4] in lab.n1.run("nft", f"list set inet nodegate allowed_{way}_tcp4")
+            assert client.addresses[4] in lab.n1.run("nft", f"list set inet nodegate allowed_{direction}_tcp4")
             forbid()
             assert not packets.echoes(stream, 0.3) and not packets.echoes(datagrams, 0.3)

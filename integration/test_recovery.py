@@ -8,6 +8,7 @@ import time
 
 from nodegate.cni.plugin import SOCKET_NAME
 from nodegate.demo import traffic
+from nodegate.demo.agents import HTTP_PORT
 from nodegate.loadbalancer.election import LEADER
 from nodegate.model import names
 from nodegate.model.names import node_lease_name
@@ -31,7 +32,7 @@ def no_file_descriptors(agent):
 def readiness_probe(node):
     """Asks over one connection, since an agent with no descriptor can accept no new one."""
     connection = http.client.HTTPConnection("127.0.0.1")
-    connection.sock = traffic.connect(node, "127.0.0.1", 9780, seconds=20)
+    connection.sock = traffic.connect(node, "127.0.0.1", HTTP_PORT, seconds=20)
 
     def status():
         connection.request("GET", "/readyz")
@@ -50,7 +51,7 @@ def test_a_service_made_while_the_agent_has_no_file_descriptor_is_served_afterwa
         service = lab.api.create(objects.service(lab.key("web"), 80, families=["IPv4"]))
         lab.api.put(objects.endpoint_slice(service, 4, [(web.addresses[4], "n1", {})], 8080))
         eventually(readiness, 503)
-        traffic.connect(lab.n1, "127.0.0.1", 9780).close()  # The agent fails to accept this.
+        traffic.connect(lab.n1, "127.0.0.1", HTTP_PORT).close()  # The agent fails to accept this.
         time.sleep(1)
     eventually(lambda: answerer(lab.client, lab.n1.addresses[4], 80), "web")
     eventually(readiness, 200)
@@ -231,7 +232,7 @@ def test_connections_that_cannot_be_accepted_are_retried_at_a_steady_pace(lab):
     with no_file_descriptors(agent), socket.socket(socket.AF_UNIX) as waiting:
         waiting.connect(str(lab.n1.run_dir / SOCKET_NAME))
         waiting.sendall(b'{"ask": "status"}\n')
-        traffic.connect(lab.n1, "127.0.0.1", 9780).close()
+        traffic.connect(lab.n1, "127.0.0.1", HTTP_PORT).close()
         traffic.connect(lab.n2, lab.n1.addresses[4], names.PEER_PORT).close()
         time.sleep(2)
     eventually(lambda: "cannot accept" not in " ".join(agent.status()["problems"]))

@@ -3,4 +3,4 @@
 from .test_forwarding_pods import *  # noqa: F403
 from .test_policy_traffic import *  # noqa: F403
 
-LAB = {"main": "ptp"}
+LAB = {"main_plugin": "ptp"}

@@ -1,4 +1,4 @@
-"""Who holds an address as sandboxes come and go, and what the plugin answers."""
+"""Who owns an address as sandboxes come and go, and what the plugin answers."""
 
 import json
 import shutil
@@ -15,6 +15,7 @@ from tests.objects import pods
 
 from .lab import packets
 from .lab.cluster import blocked, eventually, reaches
+from .lab.sandboxes import ErrorCode
 
 
 @pytest.fixture
@@ -27,12 +28,12 @@ def db(lab):
 def test_the_plugin_speaks_each_version(lab, version):
     pod = lab.declare("pod").wire()
     pod.result |= {"cniVersion": version, "unknown": {"kept": [1.5, None]}}
-    assert version in json.loads(pod.ours("VERSION", cniVersion=version).stdout)["supportedVersions"]
-    assert pod.ours("CHECK", cniVersion=version).returncode == 1
+    assert version in json.loads(pod.call_nodegate("VERSION", cniVersion=version).stdout)["supportedVersions"]
+    assert pod.call_nodegate("CHECK", cniVersion=version).returncode == 1
     for _ in range(2):
-        assert json.loads(pod.ours("ADD", cniVersion=version).stdout) == pod.result
+        assert json.loads(pod.call_nodegate("ADD", cniVersion=version).stdout) == pod.result
     for command in ("CHECK", "STATUS", "DEL", "DEL"):
-        done = pod.ours(command, cniVersion=version)
+        done = pod.call_nodegate(command, cniVersion=version)
         assert (done.returncode, done.stdout) == (0, "")
 
 
@@ -43,20 +44,23 @@ def test_bad_requests_get_the_specifications_codes(lab):
         assert done.returncode == 1
         return json.loads(done.stdout)["code"]
 
-    assert code(pod.ours("ADD", cniVersion="9.0.0")) == 1
-    assert code(pod.ours("FROB")) == 4
-    assert code(pod.ours("ADD", prevResult=None)) == 7
-    assert code(pod.ours("ADD", padding="x" * (1 << 20))) == 6
-    assert code(lab.n1.attempt(pod.plugin, env={"CNI_COMMAND": "ADD"}, input='{"a": ')) == 6
+    assert code(pod.call_nodegate("ADD", cniVersion="9.0.0")) == ErrorCode.INCOMPATIBLE_VERSION
+    assert code(pod.call_nodegate("FROB")) == ErrorCode.INVALID_ENVIRONMENT
+    assert code(pod.call_nodegate("ADD", prevResult=None)) == ErrorCode.INVALID_CONFIGURATION
+    assert code(pod.call_nodegate("ADD", padding="x" * (1 << 20))) == ErrorCode.UNDECODABLE_CONTENT
+    assert code(lab.n1.attempt(pod.plugin, env={"CNI_COMMAND": "ADD"}, input='{"a": ')) == ErrorCode.UNDECODABLE_CONTENT
     config = {"runDir": str(lab.n1.run_dir)}
-    assert code(pod.call(pod.plugin, "ADD", config, ';K8S_POD_NAME=a"\n\x1b[2J')) == 4
-    assert code(pod.call(pod.plugin, "ADD", config, ";K8S_POD_UID=another")) == 11
+    pod.extra_cni_arguments = ';K8S_POD_NAME=a"\n\x1b[2J'
+    assert code(pod.call(pod.plugin, "ADD", config)) == ErrorCode.INVALID_ENVIRONMENT
+    pod.extra_cni_arguments = ";K8S_POD_UID=another"
+    assert code(pod.call(pod.plugin, "ADD", config)) == ErrorCode.TRY_AGAIN_LATER
+    pod.extra_cni_arguments = ""
 
 
 def test_gc_releases_only_what_is_not_listed(lab):
     kept, lost = lab.pod("kept"), lab.pod("lost")
     valid = {"cni.dev/valid-attachments": [{"containerID": kept.id, "ifname": "eth0"}]}
-    assert kept.ours("GC", cniVersion="1.1.0", **valid).returncode == 0
+    assert kept.call_nodegate("GC", cniVersion="1.1.0", **valid).returncode == 0
     assert reaches(lab.n1, kept.addresses[4]) and blocked(lab.n1, lost.addresses[4])
 
 
@@ -80,14 +84,16 @@ def test_after_a_reboot_swapped_addresses_keep_their_pods_rights(lab, db):
         shutil.rmtree(lab.n1.run_dir)
         lab.n1.run("nft", "delete table inet nodegate; delete table bridge nodegate")
         pairs = ((good, bad), (bad, good))
-        waiting = [pool.submit(lab.sandbox_for(a.object, lab.n1).add, *b.addresses.values()) for a, b in pairs]
+        waiting = [
+            pool.submit(lab.sandbox_for(pod.object, lab.n1).add, *other.addresses.values()) for pod, other in pairs
+        ]
         lab.n1.agent.start()
         good, bad = (each.result() for each in waiting)
     for address in db.addresses.values():
         assert reaches(good, address) and blocked(bad, address)
 
 
-def test_rules_hold_for_a_terminating_and_a_force_deleted_pod(lab, db):
+def test_rules_stay_for_a_terminating_and_a_force_deleted_pod(lab, db):
     good, target = lab.pod("good"), lab.pod("target")
     lab.policy("out", {"app": "good"}, egress=[{"to": [pods(app="db")]}])
     lab.api.delete(good.object, grace=300)
@@ -102,7 +108,7 @@ def test_a_repeated_del_leaves_the_recreated_pod_alone(lab, db):
     old = lab.pod("good")
     lab.remove(old)
     new = lab.pod("good", addresses=old.addresses.values())
-    assert old.ours("DEL").returncode == 0
+    assert old.call_nodegate("DEL").returncode == 0
     assert reaches(new, db.addresses[4])
 
 
@@ -152,7 +158,8 @@ def test_an_isolated_neighbour_hears_no_link_local_broadcast_multicast_or_tagged
     db, witness, bad, good = (lab.pod(each) for each in ("db", "witness", "bad", "good"))
 
     def link_local(pod):
-        return pod.run("ip", "-6", "-br", "address", "show", "eth0", "scope", "link").split()[2].partition("/")[0]
+        _name, _state, cidr, *_ = pod.run("ip", "-6", "-br", "address", "show", "eth0", "scope", "link").split()
+        return cidr.partition("/")[0]
 
     with packets.Capture(db) as isolated, packets.Capture(witness) as open_pod:
         targets = ("10.42.1.255", "255.255.255.255", "224.0.0.1", "ff02::1", link_local(db), link_local(witness))
@@ -166,8 +173,9 @@ def test_an_isolated_neighbour_hears_no_link_local_broadcast_multicast_or_tagged
         packets.send_frame(bad, frame / Dot1Q(vlan=0) / inner)
         inner.src = good.addresses[4]
         packets.send_frame(bad, Ether(src=packets.mac_of(good), dst=frame.dst) / inner)
-        eventually(lambda: {each.payload.dst for each in open_pod.holding(b"sneak")} >= set(targets) - {targets[4]})
-        assert not isolated.holding(b"sneak")
+        for_the_witness = set(targets) - {link_local(db)}
+        eventually(lambda: {arrived.payload.dst for arrived in open_pod.containing(b"sneak")} >= for_the_witness)
+        assert not isolated.containing(b"sneak")
 
 
 def test_with_no_pod_cidr_the_bridge_is_the_gate(lab):
@@ -206,6 +214,7 @@ def test_a_sandbox_made_while_nodegate_was_away_outlives_the_old_condition(lab, 
     lab.n1.agent.stop()
     lab.stop(old)
     shutil.rmtree(lab.n1.run_dir)
-    lab.show_status(new := lab.sandbox_for(old.object, lab.n1).wire())
+    new = lab.sandbox_for(old.object, lab.n1).wire()
+    lab.show_status(new)
     lab.n1.agent.start()
     assert reaches(new, db.addresses[4])

@@ -11,7 +11,8 @@ from nodegate.model import names
 from tests import objects
 
 from .lab.cluster import answerer, blocked, eventually, reaches
-from .lab.proxy import FaultyProxy
+from .lab.proxy import Fault, FaultyProxy
+from .lab.sandboxes import ErrorCode
 
 _PROXY_PORT = 7001
 
@@ -91,7 +92,7 @@ def test_many_pods_at_once_each_get_the_policy_made_just_before_them(lab, proxy)
 
     def isolate_and_add(pod):
         lab.api.create(objects.policy(pod.key, pod.object["metadata"]["labels"], ingress=[]))
-        assert pod.ours("ADD").returncode == 0
+        assert pod.call_nodegate("ADD").returncode == 0
         return blocked(web, pod.addresses[4])
 
     for pod in pods:
@@ -156,20 +157,20 @@ def ask_n1(lab, pod):
         return json.loads(link.makefile().readline())["applied"]
 
 
-def test_a_server_that_never_answers_is_reported_and_the_stale_view_is_not_vouched_for(lab, proxy):
+def test_a_server_that_never_answers_is_reported_and_the_stale_agent_confirms_nothing(lab, proxy):
     agent, far, waiting = lab.n1.agent, lab.pod("far", lab.n2), lab.declare("waiting").wire()
     lab.settle()
     assert ask_n1(lab, far)
-    proxy.set("hole")
-    assert json.loads(waiting.ours("ADD").stdout)["code"] == 11
+    proxy.set(Fault.BLACK_HOLE)
+    assert json.loads(waiting.call_nodegate("ADD").stdout)["code"] == ErrorCode.TRY_AGAIN_LATER
     eventually(lambda: not agent.status()["synced"], seconds=40)
     assert not ask_n1(lab, far)
     assert any("may be stale" in problem for problem in agent.status()["problems"])
-    assert agent.metric("synced") == 0 and agent.get("/readyz")[0] == 200
+    assert agent.metric("synced") == 0 and agent.get("/readyz").status == 200
 
     proxy.set(None)
     eventually(lambda: ask_n1(lab, far))
-    assert waiting.ours("ADD").returncode == 0
+    assert waiting.call_nodegate("ADD").returncode == 0
     assert agent.metric("synced") == 1
 
 

@@ -8,13 +8,15 @@ import pytest
 from nodegate.daemon.commit_loop import CommitLoop
 from nodegate.daemon.pipeline import Pipeline
 from nodegate.daemon.sweeper import Sweeper
-from nodegate.demo.network import Network
-from nodegate.demo.traffic import Servers, connect, greeting
+from nodegate.demo.traffic import connect, greeting
 from nodegate.model import kinds
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
 from nodegate_dataplane.netlink import conntrack
 from tests import objects, planning
+
+from .lab.network import LabNetwork
+from .lab.servers import LabServers
 
 SERVICE = objects.service("a/dns", "53/UDP", families=["IPv4"])
 
@@ -23,7 +25,7 @@ class Scene:
     """One node, whose backends are outside machines."""
 
     def __init__(self):
-        self.network, self.servers = Network(), Servers()
+        self.network, self.servers = LabNetwork(), LabServers()
         self.node, self.client = self.network.add_node(), self.network.add_client()
         self.backends = {name: self.network.add_client() for name in ("first", "second", "third")}
         for name, machine in self.backends.items():
@@ -59,7 +61,7 @@ def scene():
     made = Scene()
     with made.node.entered():
         yield made
-    made.servers.stop()
+    made.servers.close()
     made.network.close()
 
 

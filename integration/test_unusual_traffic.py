@@ -22,7 +22,7 @@ MDNS = {4: "224.0.0.251", 6: "ff02::fb"}
 
 
 def heard(lab, server, payload):
-    return any(name == server and data == payload for name, _, data in lab.servers.heard)
+    return any(datagram.server == server for datagram in lab.servers.heard_with(payload))
 
 
 @pytest.fixture
@@ -98,8 +98,12 @@ def ftp_transfer(client, server, passive):
         say(near, far, "USER anonymous")
         listening, calling = (server, client) if passive else (client, server)
         listener = listen(listening, 40000)
-        place = f"{listening.addresses[4].replace('.', ',')},{40000 >> 8},{40000 & 255}"
-        say(*((far, near, f"227 Entering Passive Mode ({place})") if passive else (near, far, f"PORT {place}")))
+        port_high, port_low = divmod(40000, 256)
+        host_and_port = f"{listening.addresses[4].replace('.', ',')},{port_high},{port_low}"
+        if passive:
+            say(far, near, f"227 Entering Passive Mode ({host_and_port})")
+        else:
+            say(near, far, f"PORT {host_and_port}")
         opened = stack.enter_context(connect(calling, listening.addresses[4], 40000))
         yield opened, stack.enter_context(listener.accept()[0])
 
@@ -130,32 +134,32 @@ def test_an_ftp_transfer_lasts_as_long_as_its_control_connection_is_allowed(lab,
 
 class MdnsListener(contextlib.AbstractContextManager):
     def __init__(self, pod, version):
-        self._link = pod.socket(FAMILIES[version], socket.SOCK_DGRAM)
-        self._link.bind(("", 5353))
-        self._link.setblocking(False)
+        self._socket = pod.socket(FAMILIES[version], socket.SOCK_DGRAM)
+        self._socket.bind(("", 5353))
+        self._socket.setblocking(False)
         self._heard = set()
         group = socket.inet_pton(FAMILIES[version], MDNS[version])
         with pod.entered():
             index = struct.pack("=I", socket.if_nametoindex("eth0"))
         if version == 4:
-            self._link.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + bytes(4) + index)
+            self._socket.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + bytes(4) + index)
         else:
-            self._link.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, group + index)
+            self._socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, group + index)
 
     def __exit__(self, *_):
-        self._link.close()
+        self._socket.close()
 
     def heard(self):
         with contextlib.suppress(BlockingIOError):
             while True:
-                self._heard.add(self._link.recv(99).decode())
+                self._heard.add(self._socket.recv(99).decode())
         return self._heard
 
 
 def announce(pod, version):
     with pod.socket(FAMILIES[version], socket.SOCK_DGRAM) as link:
         link.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
-        link.sendto(pod.key.partition("/")[2].encode(), (MDNS[version], 5353))
+        link.sendto(pod.name.encode(), (MDNS[version], 5353))
 
 
 @pytest.mark.parametrize("version", [4, 6])
@@ -193,7 +197,7 @@ def start_vm(lab, pod, mac):
         "address flush dev eth0",
         "link add guests type bridge",
         f"link add tap type veth peer eth0 address {mac} netns {vm.path}",
-        *(f"link set {link} master guests up" for link in ("eth0", "tap")),
+        *(f"link set {interface} master guests up" for interface in ("eth0", "tap")),
         "link set eth0 type bridge_slave learning off",  # The node's bridge sends the guest's broadcasts back.
         "link set guests up",
     )
@@ -236,7 +240,7 @@ def test_a_vm_behind_a_pod_uses_its_own_mac_and_nobody_elses(lab):
     lab.servers.stop(restarted)
 
 
-def test_a_reused_address_gets_no_answer_to_its_last_owners_untracked_request(lab):
+def test_a_reused_address_gets_no_answer_to_its_previous_owners_untracked_request(lab):
     lab.policy("client", {"app": "client"}, ingress=[])
     server, first = lab.pod("server"), lab.pod("first", labels={"app": "client"}, serves=())
 

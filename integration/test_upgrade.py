@@ -54,7 +54,10 @@ class Cluster:
 
         self._crowd = lab.network.add_client()
         numbers = range(150, 150 + CLIENTS_OF_EACH_FAMILY)
-        self._crowd_addresses = {4: [f"192.168.50.{n}" for n in numbers], 6: [f"fd50::{n}" for n in numbers]}
+        self._crowd_addresses = {
+            4: [f"192.168.50.{number}" for number in numbers],
+            6: [f"fd50::{number}" for number in numbers],
+        }
         self._crowd.ip(*(f"address add {address}/24 dev eth0" for address in self._crowd_addresses[4]))
         self._crowd.ip(*(f"address add {address}/64 dev eth0" for address in self._crowd_addresses[6]))
 
@@ -122,7 +125,7 @@ def assert_first_packets_are_right(lab, stage):
             with traffic.connect(successor, address, 8080, "udp") as link:
                 link.send(b"inherited")
             assert reaches(other_node, address, protocol="udp")  # So the server has read all that came before.
-        assert [heard for heard in lab.servers.heard if heard[2] == b"inherited"] == []
+        assert lab.servers.heard_with(b"inherited") == []
 
 
 def test_nothing_is_cut_or_leaked_while_the_nodes_are_upgraded_in_turn(cluster):
@@ -196,7 +199,7 @@ def test_the_tables_are_those_of_a_fresh_start(cluster):
     for node in cluster.lab.nodes:
         upgraded = ruleset(node)
         assert cluster.workload.caller.addresses[4] in str(upgraded)  # The listing has worked.
-        start_without_tables(cluster.lab, node, *node.agent.program)
+        start_without_tables(cluster.lab, node, node.agent.program)
         eventually(lambda node=node: ruleset(node), upgraded, 10)
 
 
@@ -209,6 +212,6 @@ def test_the_nodes_can_go_back_to_the_old_release(cluster):
             node.agent.stop(signal.SIGKILL)
             node.agent.flags = ("--kubeconfig", lab.api.kubeconfig("agent", UNUSED_PORT))
             node.agent.launch()
-            eventually(lambda node=node: node.agent.get("/readyz")[0], 503)
+            eventually(lambda node=node: node.agent.get("/readyz").status, 503)
             replace_agent(lab, node, OLD_RELEASE)
             assert_first_packets_are_right(lab, f"back-{node.name}")

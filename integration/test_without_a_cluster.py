@@ -11,10 +11,7 @@ from functools import partial
 import pytest
 import yaml
 
-from nodegate.demo.agents import AgentProcess
-from nodegate.demo.network import Network
-from nodegate.demo.pods import Sandbox, installed
-from nodegate.demo.traffic import Servers
+from nodegate.demo.pods import installed
 from nodegate.model.settings import Settings
 from nodegate.plan import hooks
 from nodegate_dataplane.nft.library import Rejected
@@ -23,28 +20,32 @@ from nodegate_dataplane.nft.writer import Writer
 from tests import objects
 
 from .lab import packets
+from .lab.agents import LabAgent
 from .lab.apiserver import ROOT
 from .lab.cluster import answerer, blocked, eventually, reaches
+from .lab.network import LabNetwork
+from .lab.sandboxes import LabSandbox
+from .lab.servers import LabServers
 
 FLANNEL = {"name": "cbr0", "cniVersion": "1.0.0", "plugins": [{"type": "flannel"}, {"type": "portmap"}]}
 
 
 @pytest.fixture
 def node():
-    network = Network()
+    network = LabNetwork()
     node = network.add_node()
-    node.client, node.stranger, node.servers = network.add_client(), network.add_client(), Servers()
+    node.client, node.stranger, node.servers = network.add_client(), network.add_client(), LabServers()
     node.manifests = node.folder / "manifests"
     shutil.copytree(ROOT / "examples/demo", node.manifests)
-    node.agent = AgentProcess(node, "--manifests", node.manifests)
+    node.agent = LabAgent(node, "--manifests", node.manifests)
     yield node
     node.agent.stop()
-    node.servers.stop()
+    node.servers.close()
     network.close()
 
 
 def start(node, name, port=8080):
-    pod = Sandbox(node, f"demo/{name}").add()
+    pod = LabSandbox(node, f"demo/{name}").add()
     node.servers.serve(pod, name, port)
     return pod
 
@@ -107,7 +108,7 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
     conf, binaries = tmp_path / "net.d", tmp_path / "bin"
     node.agent.flags += ("--cni-conf-dir", conf, "--cni-bin-dir", binaries)
     node.agent.launch()
-    eventually(lambda: "no network configuration yet" in node.agent.get("/readyz")[1], seconds=60)
+    eventually(lambda: "no network configuration yet" in node.agent.get("/readyz").body, seconds=60)
 
     def chain():
         return [each["type"] for each in json.loads(min(conf.glob("*.conflist")).read_text())["plugins"]]
@@ -117,11 +118,11 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
     (conf / "10-flannel.conflist").write_text(json.dumps(FLANNEL | {"plugins": [{"type": "flannel"}]}))
     eventually(chain, ["flannel", "nodegate-cni"])
     hidden = f"mount -t tmpfs none {os.path.dirname(os.__file__)} && exec {binaries}/nodegate-cni"
-    pod = Sandbox(node, "demo/web").wire()
+    pod = LabSandbox(node, "demo/web").wire()
     pod.plugin = tmp_path / "without-python"
     pod.plugin.write_text(f"#!/bin/sh\nexec unshare --mount sh -c '{hidden}'\n")
     pod.plugin.chmod(0o755)
-    assert json.loads(pod.ours("ADD").stdout) == pod.result
+    assert json.loads(pod.call_nodegate("ADD").stdout) == pod.result
     assert "still running" in node.attempt(binaries / "nodegate-unchain").stderr
     node.agent.stop()
     node.run(binaries / "nodegate-unchain")
@@ -130,7 +131,7 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
 
 
 def test_klipper_containers_share_a_namespace(node):
-    backend, processes = Sandbox(node, "demo/backend").wire(), []
+    backend, processes = LabSandbox(node, "demo/backend").wire(), []
     node.servers.serve(backend, "tcp", 8080)
     node.servers.serve(backend, "udp", 8080, "udp")
     both = {"DEST_IPS": ",".join(backend.addresses.values()), "DEST_PROTO": "TCP", "DEST_PORT": "8080"}

@@ -3,15 +3,17 @@
 # BASE names another base image, and BUILD_FLAGS go to the builder.
 set -eu
 cd "$(dirname "$0")/.."
-tag="localhost/$2:$(sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/nodegate/__init__.py)"
-flags="--target $1 --tag $tag ${BASE:+--build-arg BASE=$BASE} ${BUILD_FLAGS:-}"
+target=$1 name=$2 tarball=${3:-}
+version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/nodegate/__init__.py)
+tag="localhost/$name:$version"
+flags="--target $target --tag $tag ${BASE:+--build-arg BASE=$BASE} ${BUILD_FLAGS:-}"
 # shellcheck disable=SC2086
 if [ "${BUILDER:-docker}" = docker ] && docker info >/dev/null 2>&1; then
     docker build $flags .
-    [ -z "${3:-}" ] || docker save --output "$3" "$tag"
+    [ -z "$tarball" ] || docker save --output "$tarball" "$tag"
 elif command -v buildah >/dev/null; then
     buildah bud --layers $flags .
-    [ -z "${3:-}" ] || { rm -f "$3" && buildah push "$tag" "docker-archive:$3:$tag"; }
+    [ -z "$tarball" ] || { rm -f "$tarball" && buildah push "$tag" "docker-archive:$tarball:$tag"; }
 else
     echo "Building an image needs docker or buildah." >&2
     exit 1

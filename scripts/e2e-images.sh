@@ -40,7 +40,9 @@ done
 if [ ! -e "$out/busybox.tar" ]; then
     mkdir -p "$out/busybox/bin" "$out/busybox/tmp"
     cp /bin/busybox "$out/busybox/bin/"
-    for each in $(/bin/busybox --list); do [ "$each" = busybox ] || ln -sf busybox "$out/busybox/bin/$each"; done
+    for applet in $(/bin/busybox --list); do
+        [ "$applet" = busybox ] || ln -sf busybox "$out/busybox/bin/$applet"
+    done
     container=$(buildah from scratch)
     buildah add --quiet "$container" "$out/busybox" /
     commit "$container" busybox:test "sleep 2147483647"

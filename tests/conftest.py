@@ -15,5 +15,9 @@ settings.load_profile("seeded")
 @pytest.fixture
 def nodegate():
     """Runs the command line in this process."""
-    yield lambda *arguments: CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
-    gc.enable()
+
+    def run(*arguments):
+        return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+    yield run
+    gc.enable()  # The command line turns the collector off.

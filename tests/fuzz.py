@@ -51,22 +51,23 @@ _RESULT = {
     "interfaces": [{"name": "eth0", "sandbox": "s", "mac": "02:00:00:00:00:01"}],
     "ips": [{"address": "10.0.0.2/24", "interface": 0}],
 }
-_LOGGED = (
-    bytes(4)
-    + struct.pack("=HH", 8, 10)
-    + b"own\0"
-    + struct.pack("=HH", 60, 9)
-    + b"\x60"
-    + bytes(39)
-    + b"\x11"
-    + bytes(15)
-)
+_NFULA_PAYLOAD, _NFULA_PREFIX = 9, 10
+_NFULNL_MSG_PACKET = 0x400  # With its subsystem in the high byte.
+_IPV6_PACKET = b"\x60" + bytes(39) + b"\x11" + bytes(15)  # A hop-by-hop header, and then UDP.
+
+
+def _attribute(kind, value):
+    return struct.pack("=HH", 4 + len(value), kind) + value
+
+
+_NFGENMSG = bytes(4)
+_LOGGED = _NFGENMSG + _attribute(_NFULA_PREFIX, b"own\0") + _attribute(_NFULA_PAYLOAD, _IPV6_PACKET)
 SEEDS = {
     cni: [
         b"K8S_POD_NAMESPACE=a;K8S_POD_NAME=b\n" + json.dumps({"cniVersion": "1.0.0", "prevResult": _RESULT}).encode()
     ],
     peer: [b'{"uid": "u", "sandbox": "s", "addresses": ["10.0.0.2"]}'],
-    nflog: [struct.pack("=IHHII", 16 + len(_LOGGED), 0x400, 0, 0, 0) + _LOGGED],
+    nflog: [struct.pack("=IHHII", 16 + len(_LOGGED), _NFULNL_MSG_PACKET, 0, 0, 0) + _LOGGED],
     manifests: [each.read_bytes() for each in sorted((Path(__file__).parents[1] / "examples/demo").iterdir())],
 }
 

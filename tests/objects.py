@@ -2,10 +2,12 @@
 
 
 def meta(key, labels=None, annotations=None):
+    """`key` is `namespace/name`, or a bare name for an object that has no namespace."""
     namespace, _, name = key.rpartition("/")
-    return {"name": name, "labels": labels or {}, "annotations": annotations or {}} | (
-        {"namespace": namespace} if namespace else {}
-    )
+    metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
+    if namespace:
+        metadata["namespace"] = namespace
+    return metadata
 
 
 def namespace(name, labels=None):
@@ -20,6 +22,7 @@ def node(name, cidrs=(), addresses=(), labels=None):
 
 
 def pod(key, on="", labels=None, ports=(), addresses=(), **spec):
+    """A Pod on the node named `on`. With `addresses` it is running."""
     container = {"name": "main", "image": "example", "ports": list(ports)}
     body = {"apiVersion": "v1", "kind": "Pod", "metadata": meta(key, labels)}
     return body | {"spec": {"nodeName": on, "containers": [container], **spec}, "status": pod_status(addresses)}
@@ -27,46 +30,63 @@ def pod(key, on="", labels=None, ports=(), addresses=(), **spec):
 
 def pod_status(addresses):
     listed = list(addresses)
-    return {"phase": "Running", "podIP": listed[0], "podIPs": [{"ip": each} for each in listed]} if listed else {}
+    if not listed:
+        return {}
+    return {"phase": "Running", "podIP": listed[0], "podIPs": [{"ip": address} for address in listed]}
 
 
 def policy(key, selects=None, **spec):
+    """A NetworkPolicy for the pods with the labels `selects`, or for all in its namespace."""
     spec = {"podSelector": {"matchLabels": selects or {}}, **spec}
-    if "policyTypes" not in spec and (ways := [each.title() for each in ("ingress", "egress") if each in spec]):
-        spec["policyTypes"] = ways
+    policy_types = [direction.title() for direction in ("ingress", "egress") if direction in spec]
+    if policy_types:
+        spec.setdefault("policyTypes", policy_types)
     return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": meta(key), "spec": spec}
 
 
 def pods(**labels):
+    """A policy's peer: the pods with these labels."""
     return {"podSelector": {"matchLabels": labels}}
 
 
-def block(cidr, *holes):
-    return {"ipBlock": {"cidr": cidr, "except": list(holes)}}
+def block(cidr, *exceptions):
+    """A policy's peer: an ipBlock."""
+    return {"ipBlock": {"cidr": cidr, "except": list(exceptions)}}
 
 
-def _port(text):
+def _service_port(text):
     number, _, protocol = str(text).partition("/")
-    return int(number), protocol or "TCP"
+    protocol = protocol or "TCP"
+    return {"name": f"{protocol.lower()}{int(number)}", "port": int(number), "protocol": protocol, "targetPort": 8080}
 
 
 def service(key, *ports, labels=None, annotations=None, families=("IPv4", "IPv6"), **spec):
-    listed = [{"name": f"{p.lower()}{n}", "port": n, "protocol": p, "targetPort": 8080} for n, p in map(_port, ports)]
-    policy = "RequireDualStack" if len(families) == 2 else "SingleStack"
-    spec = {"type": "LoadBalancer", "ports": listed, "ipFamilies": list(families), "ipFamilyPolicy": policy, **spec}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": meta(key, labels, annotations), "spec": spec}
+    """By default a dual-stack LoadBalancer. A port is `80` or `"53/UDP"`, and its target is 8080."""
+    defaults = {
+        "type": "LoadBalancer",
+        "ports": [_service_port(port) for port in ports],
+        "ipFamilies": list(families),
+        "ipFamilyPolicy": "RequireDualStack" if len(families) == 2 else "SingleStack",
+    }
+    return {"apiVersion": "v1", "kind": "Service", "metadata": meta(key, labels, annotations), "spec": defaults | spec}
 
 
-def endpoint_slice(of, version, endpoints, port=8080, suffix=""):
-    """`endpoints` are (address, node) or (address, node, conditions)."""
-    name, listed = of["metadata"]["name"], of["spec"]["ports"]
+def _endpoint(address, node_name, conditions=()):
+    return {"addresses": [address], "nodeName": node_name, "conditions": dict(conditions)}
+
+
+def endpoint_slice(service, version, endpoints, port=8080, suffix=""):
+    """`endpoints` are (address, node) or (address, node, conditions). Each `suffix` names another slice."""
+    name = service["metadata"]["name"]
+    key = f"{service['metadata']['namespace']}/{name}-v{version}{suffix}"
     return {
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
-        "metadata": meta(
-            f"{of['metadata']['namespace']}/{name}-v{version}{suffix}", {"kubernetes.io/service-name": name}
-        ),
+        "metadata": meta(key, {"kubernetes.io/service-name": name}),
         "addressType": f"IPv{version}",
-        "ports": [{"name": each["name"], "protocol": each["protocol"], "port": port} for each in listed],
-        "endpoints": [{"addresses": [a], "nodeName": n, "conditions": dict(*state)} for a, n, *state in endpoints],
+        "ports": [
+            {"name": service_port["name"], "protocol": service_port["protocol"], "port": port}
+            for service_port in service["spec"]["ports"]
+        ],
+        "endpoints": [_endpoint(*endpoint) for endpoint in endpoints],
     }

@@ -4,9 +4,11 @@ import http.client
 import json
 import shutil
 import signal
+import socket
 import ssl
 import subprocess
 import threading
+from http import HTTPStatus
 from pathlib import Path
 
 from nodegate.demo import traffic
@@ -15,6 +17,8 @@ from nodegate.demo.netns import wait_for
 ROOT = Path(__file__).parents[2]
 KUBERNETES = ROOT / ".tools/kubernetes/bin"
 ADDRESS = "192.168.50.1"
+PORT = 6443
+# Each line is a token, its user, the user's UID and any group.
 _USERS = """admin,admin,1,system:masters
 agent,system:serviceaccount:kube-system:nodegate-host,2
 rotated,system:serviceaccount:kube-system:nodegate-host,2
@@ -23,50 +27,61 @@ nobody,nobody,3
 
 
 class Refused(Exception):
+    """The API server answered with an error, whose HTTP code is `status`."""
+
     def __init__(self, status, body):
         super().__init__(f"{status}: {body}")
         self.status = status
 
 
 def plural(kind):
-    return kind.lower().removesuffix("y") + ("ies" if kind.endswith("y") else "s")
+    """Return a kind's name in URLs, such as `networkpolicies`."""
+    name = kind.lower()
+    if name.endswith("y"):
+        return name.removesuffix("y") + "ies"
+    return name + "s"
 
 
-def path_of(body, named=True):
-    version, metadata = body["apiVersion"], body["metadata"]
-    scope = f"/namespaces/{metadata['namespace']}" if metadata.get("namespace") else ""
-    return f"/api{'s' * ('/' in version)}/{version}{scope}/{plural(body['kind'])}" + f"/{metadata['name']}" * named
+def collection_path(body):
+    """Return the URL path to which an object of this kind and namespace is posted."""
+    version, namespace = body["apiVersion"], body["metadata"].get("namespace")
+    root = "/apis" if "/" in version else "/api"
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{root}/{version}{scope}/{plural(body['kind'])}"
+
+
+def path_of(body):
+    """Return the URL path of the object itself."""
+    return f"{collection_path(body)}/{body['metadata']['name']}"
 
 
 class ApiServer:
+    """A running API server, with no controllers. Requests are the administrator's unless a `token` is given.
+
+    A `body` is a Kubernetes object as a dict, such as tests/objects.py makes. Its kind and name choose the URL.
+    """
+
     def __init__(self, network):
         self.switch, self.folder = network.switch, network.folder
         self.crt, self.key = self.folder / "api.crt", self.folder / "api.key"
-        self.written = set()  # The kinds that have been written, for whoever waits for the agents.
+        self.written = set()  # The kinds that have been written, for `Lab.settle`.
         self._local = threading.local()
-        names = f"subjectAltName=IP:{ADDRESS},IP:10.43.0.1"
-        request = [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-days",
-            "2",
-            "-subj",
-            "/CN=api",
-            "-addext",
-        ]
-        self.switch.run(*request, names, "-keyout", self.key, "-out", self.crt)
+        self._make_certificate()
         (self.folder / "users").write_text(_USERS)
         self.admin = self.kubeconfig("admin")
-        self._others = []
+        self._controllers = []
         self._start_etcd()
         self.start()
 
+    def _make_certificate(self):
+        self.switch.run(
+            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"),
+            *("-subj", "/CN=api", "-addext", f"subjectAltName=IP:{ADDRESS},IP:10.43.0.1"),
+            *("-keyout", self.key, "-out", self.crt),
+        )
+
     def _start_etcd(self):
-        self._etcd = self.spawn("etcd", "--data-dir", self.folder / "etcd", "--unsafe-no-fsync")
+        self._etcd = self._spawn("etcd", "--data-dir", self.folder / "etcd", "--unsafe-no-fsync")
 
     def snapshot_etcd(self):
         """Copy the data while etcd is paused, so that no connection breaks."""
@@ -84,12 +99,13 @@ class ApiServer:
         (self.folder / "etcd-snapshot").rename(self.folder / "etcd")
         self._start_etcd()
 
-    def spawn(self, program, *flags):
+    def _spawn(self, program, *flags):
         with open(self.folder / f"{Path(program).name}.log", "a") as log:
             return self.switch.start(program, *flags, stdout=log, stderr=subprocess.STDOUT)
 
     def start(self):
-        self.process = self.spawn(
+        """Start kube-apiserver, and return once it is ready."""
+        self.process = self._spawn(
             KUBERNETES / "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
             f"--advertise-address={ADDRESS}",
@@ -109,11 +125,13 @@ class ApiServer:
         self.wait_ready()
 
     def wait_ready(self):
+        """Return once the server is ready and has made its own namespaces."""
         wait_for(self._is_ready, "kube-apiserver", 120)
 
     def start_controller(self, program, *flags):
+        """Start kube-controller-manager or kube-scheduler. It runs until `close`."""
         common = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--secure-port=0")
-        self._others.append(self.spawn(KUBERNETES / program, *common, *flags))
+        self._controllers.append(self._spawn(KUBERNETES / program, *common, *flags))
 
     def _is_ready(self):
         try:
@@ -122,15 +140,18 @@ class ApiServer:
             return False
 
     def stop(self):
+        """Kill kube-apiserver. etcd goes on, so `start` brings everything back."""
         self.process.kill()
         self.process.wait()
 
     def close(self):
-        for each in (self.process, self._etcd, *self._others):
+        """End every process for good."""
+        for each in (self.process, self._etcd, *self._controllers):
             each.kill()
             each.wait()
 
-    def kubeconfig(self, token, port=6443, name=None):
+    def kubeconfig(self, token, port=PORT, name=None):
+        """Write a kubeconfig for one of the tokens in `_USERS`, and return its path."""
         path = self.folder / f"{name or token}-{port}.kubeconfig"
         config = {
             "apiVersion": "v1",
@@ -149,13 +170,15 @@ class ApiServer:
         return path
 
     def kubectl(self, *arguments, **options):
-        own = ("--kubeconfig", self.admin, "--cache-dir", self.folder / "kubectl")
-        return self.switch.run(KUBERNETES / "kubectl", *own, *arguments, **options)
+        """Run kubectl, which must succeed, and return its output."""
+        common = ("--kubeconfig", self.admin, "--cache-dir", self.folder / "kubectl")
+        return self.switch.run(KUBERNETES / "kubectl", *common, *arguments, **options)
 
     def _connection(self):
+        """Each thread has its own connection, and makes a new one after the server has restarted."""
         if getattr(self._local, "process", None) is not self.process:
-            link = traffic.connect(self.switch, ADDRESS, 6443, seconds=90)
-            link.setsockopt(6, 1, 1)  # TCP_NODELAY
+            link = traffic.connect(self.switch, ADDRESS, PORT, seconds=90)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._local.connection = http.client.HTTPConnection(ADDRESS)
             self._local.connection.auto_open = False
             self._local.connection.sock = ssl.create_default_context(cafile=self.crt).wrap_socket(
@@ -165,8 +188,10 @@ class ApiServer:
         return self._local.connection
 
     def call(self, method, path, body=None, form="json", token="admin", raw=False):
+        """Make any request. Return the decoded JSON, or the bytes if `raw`. Raise `Refused` for an error."""
         headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{form}"}
-        for may_be_idle in (True, False):
+        # The server closes a connection that has been idle, so a failure gets a second try on a new one.
+        for is_last_try in (False, True):
             try:
                 connection = self._connection()
                 connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
@@ -175,41 +200,47 @@ class ApiServer:
                 break
             except OSError, http.client.HTTPException:
                 self._local.process = None
-                if not may_be_idle:
+                if is_last_try:
                     raise
-        if response.status >= 400:
+        if response.status >= HTTPStatus.BAD_REQUEST:
             raise Refused(response.status, text[:600])
         return text if raw else json.loads(text)
 
     def get(self, body):
+        """Return the object as the server has it now."""
         return self.call("GET", path_of(body))
 
     def create(self, body):
+        """Create the object, and return it as stored."""
         self.written.add(body["kind"])
-        return self.call("POST", path_of(body, named=False), body)
+        return self.call("POST", collection_path(body), body)
 
     def put(self, body):
-        """Create, or replace."""
+        """Create or replace the object, and return it as stored."""
         self.written.add(body["kind"])
         try:
             return self.call("PUT", path_of(body), body)
         except Refused as refusal:
-            if refusal.status != 404:
+            if refusal.status != HTTPStatus.NOT_FOUND:
                 raise
             return self.create(body)
 
-    def patch(self, body, change, part="", form="merge", query="", **options):
+    def patch(self, body, change, subresource="", form="merge", query="", **options):
+        """Apply a patch, whose `form` is `merge` or `strategic-merge`. Return the object as stored."""
         self.written.add(body["kind"])
-        return self.call("PATCH", path_of(body) + part + query, change, f"{form}-patch+json", **options)
+        return self.call("PATCH", path_of(body) + subresource + query, change, f"{form}-patch+json", **options)
 
     def set_status(self, body, status, **options):
+        """Patch the object's status, and return the object as stored."""
         return self.patch(body, {"status": status}, "/status", **options)
 
     def delete(self, body, grace=0):
+        """Delete the object, with a grace period in seconds."""
         self.written.add(body["kind"])
         return self.call("DELETE", f"{path_of(body)}?gracePeriodSeconds={grace}")
 
     def events(self, body):
+        """Return the Events about objects of this name, from every source."""
         metadata = body["metadata"]
         path = f"/api/v1/namespaces/{metadata.get('namespace', 'default')}/events"
         return self.call("GET", f"{path}?fieldSelector=involvedObject.name={metadata['name']}")["items"]

@@ -18,6 +18,7 @@ class Churn:
         self._services = {}
 
     def step(self):
+        """Replace a pod, rewrite a policy, and create or delete a Service."""
         lab, rng, namespace = self._lab, self._rng, self._namespace
         if len(self._pods) > 5:
             lab.remove(self._pods.pop(rng.randrange(5)))
@@ -28,12 +29,10 @@ class Churn:
         if service := self._services.pop(port, None):
             lab.api.delete(service)
         else:
-            service = self._services[port] = lab.api.create(
-                objects.service(f"{namespace}/s{port}", port, f"{port}/UDP")
-            )
-            lab.api.put(
-                objects.endpoint_slice(service, 4, [(each.addresses[4], each.node.name) for each in self._pods])
-            )
+            service = lab.api.create(objects.service(f"{namespace}/s{port}", port, f"{port}/UDP"))
+            self._services[port] = service
+            endpoints = [(pod.addresses[4], pod.node.name) for pod in self._pods]
+            lab.api.put(objects.endpoint_slice(service, 4, endpoints))
 
 
 @contextlib.contextmanager
@@ -54,5 +53,5 @@ def verdicts_hold(lab):
         yield db, good, bad
         count = len(echoing.results)
         eventually(lambda: len(echoing.results) > count)
-    assert set(echoing.results) == {True} and set(sending.results) == {4}
-    assert not [each for each in lab.servers.heard if each[2] == b"leak"]
+    assert set(echoing.results) == {True} and set(sending.results) == {len(b"leak")}
+    assert not lab.servers.heard_with(b"leak")

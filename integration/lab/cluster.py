@@ -1,22 +1,34 @@
-"""Nodes with real agents, pods with real interfaces, and Services, on a real API server."""
+"""Nodes with real agents, pods with real interfaces, and Services, on a real API server.
+
+A test takes the fixture `lab`, and looks like this:
+
+    def test_a_policy_admits_only_its_peer(lab):
+        db, good, bad = lab.pod("db"), lab.pod("good", lab.n2), lab.pod("bad")
+        lab.policy("db", {"app": "db"}, ingress=[{"from": [objects.pods(app="good")]}])
+        assert reaches(good, db.addresses[4])
+        assert blocked(bad, db.addresses[4])
+"""
 
 import contextlib
 import itertools
 import time
+from functools import partial
 
-from nodegate.demo.agents import AgentProcess
 from nodegate.demo.netns import wait_for
-from nodegate.demo.network import Network
-from nodegate.demo.pods import Sandbox, installed
-from nodegate.demo.traffic import Servers, probe
+from nodegate.demo.pods import installed
+from nodegate.demo.traffic import Failure, probe
 from nodegate.model.errors import Problem
 from tests import objects
 
+from .agents import LabAgent
 from .apiserver import KUBERNETES, ROOT, ApiServer, Refused, path_of, plural
+from .network import LabNetwork
+from .sandboxes import DEFAULT_LAST_HOST, LabSandbox
+from .servers import LabServers
 
 # Long enough for a stalled machine, so that a test may demand that no first SYN is ever lost.
 TEST_PEER_WAIT = 15
-_SWEPT = (
+_CLEARED_COLLECTIONS = (
     "/api/v1/{}/services",
     "/api/v1/{}/pods",
     "/apis/networking.k8s.io/v1/{}/networkpolicies",
@@ -25,33 +37,48 @@ _SWEPT = (
 
 
 def eventually(read, expected=True, seconds=30):
-    """Wait until `read()` equals `expected`, or is true."""
+    """Call `read` until its result equals `expected`, and return that result. By default any true result will do."""
+
+    def is_expected(result):
+        return bool(result) if expected is True else result == expected
+
     deadline = time.monotonic() + seconds
-    while (
-        bool(found := read()) if expected is True else (found := read())
-    ) != expected and time.monotonic() < deadline:
+    found = read()
+    while not is_expected(found) and time.monotonic() < deadline:
         time.sleep(0.03)
-    assert found if expected is True else found == expected, f"{found!r} never became {expected!r}"
+        found = read()
+    assert is_expected(found), f"{found!r} never became {expected!r}"
     return found
 
 
 def reaches(place, address, port=8080, protocol="tcp", **options):
-    """One try. It is patient, so that a busy machine cannot fail it."""
+    """Try once, and return the `Answer`, which is true if a server answered. It waits long, for busy machines."""
     return probe(place, address, port, protocol, 10, **options)
 
 
 def blocked(place, address, port=8080, protocol="tcp", **options):
-    return probe(place, address, port, protocol, 0.2, **options).server == "no answer"
+    """Try once, and return whether nothing came back. A refusal is an answer, so it does not count."""
+    return probe(place, address, port, protocol, 0.2, **options).server is Failure.SILENT
 
 
 def answerer(place, address, port, protocol="tcp"):
-    """One quick try, for use inside `eventually`."""
+    """Try once and briefly, for use inside `eventually`. Return the server's name, `refused` or `no answer`."""
     return probe(place, address, port, protocol, 0.5).server
 
 
 class Lab:
-    def __init__(self, nodes=2, flags=(), start=True, main="bridge", peer_wait=None):
-        self.network, self.servers, self.main = Network(), Servers(), main
+    """A cluster in network namespaces.
+
+    `n1` and `n2` are its first and last node; each has an `agent`, and its Node as `object`. `client` and `stranger`
+    are machines outside the cluster. `api` is the API server. Every node, machine and pod is a `Netns`, with
+    `addresses` by IP version.
+    """
+
+    def __init__(self, nodes=2, flags=(), start=True, main_plugin="bridge", peer_wait=None):
+        """`flags` go to every agent. Without `start`, no agent runs until `restart_agents`."""
+        self.network = LabNetwork()
+        self.servers = LabServers()
+        self.main_plugin = main_plugin
         self.api = api = ApiServer(self.network)
         self.nodes = [self.network.add_node() for _ in range(nodes)]
         self.n1, self.n2 = self.nodes[0], self.nodes[-1]
@@ -62,24 +89,31 @@ class Lab:
         self.flags = ("--kubeconfig", api.kubeconfig("agent"), *flags)
         for node in self.nodes:
             node.object = api.create(objects.node(node.name, node.pod_cidrs, node.addresses.values()))
-            node.agent = AgentProcess(node, *self.flags)
+            node.agent = LabAgent(node, *self.flags)
             if peer_wait:
-                node.agent.environment["NODEGATE_PEER_WAIT"] = str(peer_wait)
-        marker = objects.service(f"{self.add_namespace()}/marker", 1, type="ClusterIP")
-        key = f"{self.namespaces.pop()}/marker"
-        bodies = (
-            marker,
-            objects.pod(key, schedulerName="none"),
-            objects.policy(key),
-            objects.endpoint_slice(marker, 4, []),
-            objects.namespace("marker"),
-        )
-        self._markers = {each["kind"]: api.create(each) for each in bodies} | {"Node": self.n1.object}
+                node.agent.extra_environment["NODEGATE_PEER_WAIT"] = str(peer_wait)
+        self._markers = self._create_markers()
         self.namespace = self.add_namespace()
         if start:
             self.restart_agents()
 
+    def _create_markers(self):
+        """Return one object of each watched kind, by kind, for `settle` to write to."""
+        namespace = self.add_namespace()
+        self.namespaces.remove(namespace)  # So that `clear` leaves the markers alone.
+        key = f"{namespace}/marker"
+        service = objects.service(key, 1, type="ClusterIP")
+        bodies = (
+            service,
+            objects.pod(key, schedulerName="none"),
+            objects.policy(key),
+            objects.endpoint_slice(service, 4, []),
+            objects.namespace("marker"),
+        )
+        return {body["kind"]: self.api.create(body) for body in bodies} | {"Node": self.n1.object}
+
     def add_namespace(self, labels=None):
+        """Create a Namespace in which pods can be made, and return its name."""
         name = f"t{next(self._numbers)}"
         self.api.create(objects.namespace(name, labels))
         self.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": objects.meta(f"{name}/default")})
@@ -87,9 +121,11 @@ class Lab:
         return name
 
     def key(self, name):
+        """Return `namespace/name`. A bare name is in the test's own namespace, here and in every other method."""
         return name if "/" in name else f"{self.namespace}/{name}"
 
     def restart_agents(self, *flags, nodes=None):
+        """Start the agents of `nodes`, or of all, afresh with these extra flags. Return once they are ready."""
         for node in nodes or self.nodes:
             node.agent.stop()
             node.agent.flags = (*self.flags, *flags)
@@ -101,34 +137,49 @@ class Lab:
 
     def settle(self):
         """Return once every running agent has applied all that has been written."""
-        kinds, self.api.written = self.api.written & self._markers.keys(), set()
+        # A watch delivers in order. So an agent that has seen a new write to a kind's marker has seen all before it.
+        kinds = self.api.written & self._markers.keys()
         change = {"metadata": {"annotations": {"marker": str(next(self._numbers))}}}
-        marked = {plural(each): self.api.patch(self._markers[each], change)["metadata"] for each in kinds}
+        marker_versions = {}
+        for kind in kinds:
+            marker = self.api.patch(self._markers[kind], change)
+            marker_versions[plural(kind)] = int(marker["metadata"]["resourceVersion"])
         self.api.written = set()
 
-        def has_seen(agent):
+        def has_seen_the_markers(agent):
             seen = agent.status()["resourceVersions"]
-            return all(seen[each] >= int(marked[each]["resourceVersion"]) for each in marked.keys() & seen.keys())
+            return all(seen[resource] >= version for resource, version in marker_versions.items() if resource in seen)
 
-        for agent in (each.agent for each in self.nodes if each.agent.process):
-            wait_for(lambda agent=agent: has_seen(agent), f"{agent.node.name} to catch up", 60)
-            agent.status()  # The commit follows the event by one turn of the agent's loop.
+        for node in self.nodes:
+            if node.agent.process:
+                wait_for(partial(has_seen_the_markers, node.agent), f"{node.name} to catch up", 60)
+                node.agent.status()  # The commit follows the event by one turn of the agent's loop.
 
-    def declare(self, name, node=None, labels=None, last_host=250, annotations=None, **spec):
-        """A pod's object and its namespace, with no interface yet."""
+    def declare(self, name, node=None, labels=None, last_host=DEFAULT_LAST_HOST, annotations=None, **spec):
+        """Create a Pod, and return its sandbox, which has no interface until `add` or `wire`.
+
+        By default it is on n1, with the label `app: NAME`. `spec` goes to `objects.pod`.
+        """
         node, key = node or self.n1, self.key(name)
-        body = objects.pod(key, node.name, {"app": key.partition("/")[2]} if labels is None else labels, **spec)
+        if labels is None:
+            labels = {"app": key.split("/")[-1]}
+        body = objects.pod(key, node.name, labels, **spec)
         body["metadata"]["annotations"] = annotations or {}
         return self.sandbox_for(self.api.create(body), node, last_host)
 
-    def sandbox_for(self, body, node, last_host=250):
+    def sandbox_for(self, body, node, last_host=DEFAULT_LAST_HOST):
+        """Return a new sandbox, with no interface yet, for a Pod that exists. The Pod is the sandbox's `object`."""
         key = "{namespace}/{name}".format(**body["metadata"])
-        sandbox = Sandbox(node, key, body["metadata"]["uid"], main=self.main, last_host=last_host)
+        sandbox = LabSandbox(node, key, body["metadata"]["uid"], main_plugin=self.main_plugin, last_host=last_host)
         sandbox.object = body
         self.sandboxes.append(sandbox)
         return sandbox
 
     def pod(self, name, node=None, labels=None, serves=(8080,), status=True, addresses=(), **spec):
+        """Start a pod as a kubelet would, and return its sandbox: `declare`, ADD, `serve` and `show_status`.
+
+        Without `status`, the Pod never shows its addresses. `addresses` asks for particular ones.
+        """
         sandbox = self.declare(name, node, labels, **spec).add(*addresses)
         self.serve(sandbox, *serves)
         if status:
@@ -136,56 +187,70 @@ class Lab:
         return sandbox
 
     def serve(self, sandbox, *ports):
+        """Answer TCP and UDP on these ports, with the pod's name."""
         for port, protocol in itertools.product(ports, ("tcp", "udp")):
-            self.servers.serve(sandbox, sandbox.key.partition("/")[2], port, protocol)
+            self.servers.serve(sandbox, sandbox.name, port, protocol)
 
     def show_status(self, sandbox):
+        """Write the sandbox's addresses into its Pod's status, as a kubelet does."""
         self.api.set_status(sandbox.object, objects.pod_status(sandbox.addresses.values()))
 
     def stop(self, sandbox):
-        """End a sandbox, and leave its pod's object."""
+        """End a sandbox with DEL, and leave its Pod."""
         self.sandboxes.remove(sandbox)
         self.servers.stop(sandbox)
         sandbox.delete()
 
     def remove(self, sandbox):
+        """End a sandbox with DEL, and delete its Pod."""
         self.stop(sandbox)
         self.api.delete(sandbox.object)
 
     def policy(self, name, selects=None, **spec):
-        found = self.api.put(objects.policy(self.key(name), selects, **spec))
+        """Create or replace a NetworkPolicy for the pods with the labels `selects`. Return it once it is enforced."""
+        policy = self.api.put(objects.policy(self.key(name), selects, **spec))
         self.settle()
-        return found
+        return policy
 
     def service(self, name, *ports, backends=(), **spec):
-        found = self.api.create(objects.service(self.key(name), *ports, **spec))
-        self.endpoints(found, *backends)
-        return found
+        """Create a Service, by default a dual-stack LoadBalancer. Return it once the agents have applied it.
+
+        A port is `80` or `"53/UDP"`. `backends` are as for `endpoints`. `spec` goes to `objects.service`.
+        """
+        service = self.api.create(objects.service(self.key(name), *ports, **spec))
+        self.endpoints(service, *backends)
+        return service
 
     def endpoints(self, service, *backends, port=8080):
-        """Each backend is a sandbox, or one with its conditions."""
-        pairs = [each if isinstance(each, tuple) else (each, {}) for each in backends]
-        for version in (int(each[-1]) for each in service["spec"]["ipFamilies"]):
-            listed = [(each.addresses[version], each.node.name, state) for each, state in pairs]
-            self.api.put(objects.endpoint_slice(service, version, listed, port))
+        """Replace a Service's endpoints, and `settle`. A backend is a sandbox, or a pair of one and its conditions."""
+        pairs = [backend if isinstance(backend, tuple) else (backend, {}) for backend in backends]
+        for family in service["spec"]["ipFamilies"]:
+            version = int(family.removeprefix("IPv"))
+            endpoints = [(pod.addresses[version], pod.node.name, conditions) for pod, conditions in pairs]
+            self.api.put(objects.endpoint_slice(service, version, endpoints, port))
         self.settle()
 
     def published(self, service):
+        """Return the addresses in the Service's status now. The leader writes them later, so use `eventually`."""
         self.api.written.add("Service")  # By the leader, and the other agents have yet to see it.
         return [each.get("ip") for each in self.api.get(service)["status"]["loadBalancer"].get("ingress", ())]
 
     def condition(self, service):
-        return next(iter(self.api.get(service)["status"].get("conditions", ())), {})
+        """Return the first condition in the Service's status, or an empty dict."""
+        conditions = self.api.get(service)["status"].get("conditions")
+        return conditions[0] if conditions else {}
 
     def reasons(self, body):
-        """Of nodegate's events; the API server records some of its own."""
+        """Return the reasons of nodegate's Events about an object."""
         return [each["reason"] for each in self.api.events(body) if each["source"].get("component") == "nodegate"]
 
     def command(self, *arguments, node=None):
+        """Run `nodegate` with these arguments on a node, by default n1. Return the `CompletedProcess`."""
         node = node or self.n1
         return node.attempt(installed("nodegate"), *arguments, env={"NODEGATE_RUN_DIR": str(node.run_dir)})
 
     def start_kube_proxy(self, node, mode, *flags):
+        """Start real kube-proxy on a node, and return its process. It runs until `close`."""
         with open(node.folder / "kube-proxy.log", "a") as log:
             process = node.start(
                 KUBERNETES / "kube-proxy",
@@ -204,7 +269,7 @@ class Lab:
 
     def clear(self):
         """Remove what a test has made, and give the next a namespace of its own."""
-        for namespace, path in itertools.product(self.namespaces, _SWEPT):
+        for namespace, path in itertools.product(self.namespaces, _CLEARED_COLLECTIONS):
             self.api.call("DELETE", path.format(f"namespaces/{namespace}") + "?gracePeriodSeconds=0")
         for each in (*self.nodes, self.client, self.stranger):
             self.servers.stop(each)
@@ -229,12 +294,13 @@ class Lab:
             self.api.set_status(wanted, wanted["status"])
 
     def close(self):
+        """End every process and namespace of the cluster."""
         for node in self.nodes:
             node.agent.stop()
         for each in self.processes:
             each.kill()
             each.wait()
-        self.servers.stop()
+        self.servers.close()
         for each in self.sandboxes:
             each.close()
         self.api.close()

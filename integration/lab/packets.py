@@ -12,13 +12,15 @@ from scapy.layers.l2 import Ether
 
 from nodegate.demo import traffic
 
+_SO_RCVBUFFORCE = 33
+
 
 def ip(source, target, **fields):
     return (IPv6 if ":" in target else IP)(src=source, dst=target, **fields)
 
 
-def mac_of(place, link="eth0"):
-    return place.run("ip", "-br", "link", "show", link).split()[2]
+def mac_of(place, interface="eth0"):
+    return place.run("ip", "-br", "link", "show", interface).split()[2]
 
 
 def send_frame(place, frame):
@@ -34,23 +36,24 @@ def send(place, packet):
 
 
 class Capture(contextlib.AbstractContextManager):
-    """What arrives at a place's eth0."""
+    """What arrives at eth0 in a network namespace."""
 
     def __init__(self, place):
         self._socket = place.socket(socket.AF_PACKET, socket.SOCK_RAW)
-        self._socket.setsockopt(socket.SOL_SOCKET, 33, 8 << 20)  # SO_RCVBUFFORCE
-        self._socket.bind(("eth0", 3))
+        self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 8 << 20)
+        self._socket.bind(("eth0", socket.ETH_P_ALL))
         self._socket.setblocking(False)
         self._frames = []
 
     def __exit__(self, *_):
         self._socket.close()
 
-    def holding(self, payload=b""):
+    def containing(self, payload=b""):
+        """Return the frames so far that contain these bytes."""
         with contextlib.suppress(BlockingIOError):
             while True:
-                frame, source = self._socket.recvfrom(1 << 17)
-                if source[2] != socket.PACKET_OUTGOING:
+                frame, (_interface, _protocol, packet_type, *_) = self._socket.recvfrom(1 << 17)
+                if packet_type != socket.PACKET_OUTGOING:
                     self._frames.append(frame)
         return [Ether(each) for each in self._frames if payload in each]
 
@@ -99,6 +102,10 @@ def rules(node):
     text = re.sub(r"offset \d+ \. ct original", "GENERATION . ct original", text)
     text = re.sub(r"(flags dynamic[^}]*?)\t\telements = \{[^}]*\}\n", r"\1", text)
     blocks = re.findall(r"^\t((?:set|map|chain) \S+) \{\n(.*?)^\t\}$", text, re.DOTALL | re.MULTILINE)
-    return sorted(
-        (name, body if name.startswith("chain") else sorted(re.split(r"\s*[,\n{}]\s*", body))) for name, body in blocks
-    )
+    listed = []
+    for name, body in blocks:
+        if name.startswith("chain"):
+            listed.append((name, body))
+        else:
+            listed.append((name, sorted(re.split(r"\s*[,\n{}]\s*", body))))
+    return sorted(listed)

@@ -11,6 +11,8 @@ from .apiserver import ROOT
 
 
 class Generation(NamedTuple):
+    """One version of nft."""
+
     name: str
     nft: Path
     nodegate: Path  # This checkout, on that generation's libnftables.
@@ -39,7 +41,7 @@ def name_of(generation):
 
 def replace_agent(lab, node, nodegate):
     """Stop the node's agent and start another program in its place, as a rolling update does."""
-    node.agent.program = (nodegate,)
+    node.agent.program = nodegate
     lab.restart_agents(nodes=[node])
 
 

@@ -69,7 +69,7 @@ class Workload:
     def pod(self, name, node, labels=None, **spec):
         """Its ADD goes through the plugin of the same release as its node's agent."""
         sandbox = self.lab.declare(name, node, labels, **spec)
-        sandbox.plugin = node.agent.program[0].with_name("nodegate-cni")
+        sandbox.plugin = node.agent.program.with_name("nodegate-cni")
         sandbox.add()
         self.lab.serve(sandbox, 8080)
         self.lab.show_status(sandbox)
@@ -85,13 +85,13 @@ class Workload:
         address_count = 2 if annotations else 2 * len(lab.nodes)
         eventually(lambda: len(lab.published(service)), address_count, seconds=60)
         if annotations:
-            # Until a node has announced it, a client may still send to the address's holder in an earlier test.
-            eventually(lambda: set(lab.published(service)) - self._held_addresses(), set())
+            # Until a node has announced it, a client may still send to the address's owner in an earlier test.
+            eventually(lambda: set(lab.published(service)) - self._owned_virtual_ips(), set())
         for address in lab.published(service):
             eventually(lambda address=address: answerer(lab.client, address, port).startswith("web-"))
         return service
 
-    def _held_addresses(self):
+    def _owned_virtual_ips(self):
         return {address for node in self.lab.nodes for address in node.agent.status()["virtualIPs"]}
 
     def frontends(self, services):
@@ -152,7 +152,7 @@ class Workload:
         # These answers also show that the servers have read all that was sent before.
         cut_at_the_end = broken(flows)
         assert not cut_at_the_end, f"cut: {cut_at_the_end}"
-        leaks = [heard for heard in self.lab.servers.heard if heard[2] == _LEAK]
+        leaks = self.lab.servers.heard_with(_LEAK)
         assert not leaks, f"leaked: {leaks}"
 
 

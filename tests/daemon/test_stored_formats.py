@@ -13,7 +13,8 @@ from tests import objects, planning
 POD = b"""{"format":1,"value":{"sandbox":"s","interface":"eth0","network":"cbr0","addresses":["10.42.1.2"],"order":7,
 "pod":{"key":"a/b","uid":"u","labels":{"x":"y"},"named_ports":[["http",["tcp",80]]]},"former":[],
 "port":"veth1","mac":"02:00:00:00:00:01","bridge":"cni0","bridge_is_private":true,"dependents":["n2"]}}"""
-CREDITORS = b'{"format":1,"value":{"10.42.1.2":["n2"]}}'
+# Its file is creditors.json.
+UNCONFIRMED_NODES = b'{"format":1,"value":{"10.42.1.2":["n2"]}}'
 TRACKED_NODES = b'{"format":1,"value":{"nodes":["n2","n3"],"ranges":["10.42.1.0/24","fd42:0:0:1::/64"]}}'
 
 
@@ -34,7 +35,7 @@ def load_confirmations(run_dir, records):
 
 
 def test_the_confirmations(tmp_path):
-    confirmations = load_confirmations(tmp_path, {"creditors": CREDITORS, "tracked-nodes": TRACKED_NODES})
+    confirmations = load_confirmations(tmp_path, {"creditors": UNCONFIRMED_NODES, "tracked-nodes": TRACKED_NODES})
     assert confirmations.by_address() == {"10.42.1.2": {"n2"}}
     assert confirmations.tracked_nodes == {"n2", "n3"}
     assert confirmations.tracked_ranges == parse_list(["10.42.1.0/24", "fd42:0:0:1::/64"])
@@ -43,9 +44,12 @@ def test_the_confirmations(tmp_path):
 @pytest.mark.parametrize(
     ("records", "unconfirmed"),
     [
-        ({"creditors": CREDITORS}, {"10.42.1.2": {"n2"}}),
-        ({"creditors": CREDITORS, "tracked-nodes": TRACKED_NODES.replace(b"/24", b"/99")}, {"10.42.1.2": {"n2"}}),
-        ({"creditors": CREDITORS[:-1], "tracked-nodes": TRACKED_NODES}, {}),
+        ({"creditors": UNCONFIRMED_NODES}, {"10.42.1.2": {"n2"}}),
+        (
+            {"creditors": UNCONFIRMED_NODES, "tracked-nodes": TRACKED_NODES.replace(b"/24", b"/99")},
+            {"10.42.1.2": {"n2"}},
+        ),
+        ({"creditors": UNCONFIRMED_NODES[:-1], "tracked-nodes": TRACKED_NODES}, {}),
         ({"tracked-nodes": TRACKED_NODES}, {}),
     ],
 )

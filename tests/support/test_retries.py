@@ -64,7 +64,7 @@ def test_a_delayed_action_that_raises_is_run_again(monkeypatch):
 
 
 @pytest.mark.parametrize("is_deleted", [True, False], ids=["deleted", "listed_again"])
-def test_a_report_holds_until_its_lease_would_have_expired(monkeypatch, is_deleted):
+def test_a_report_counts_until_its_lease_would_have_expired(monkeypatch, is_deleted):
     lease = Lease(key="a/n1", holder="n1", renewed="", seconds=120, report='{"refuses": {"token": "taken"}}')
     leases = node_reports.NodeReports(lambda _: None)
 

@@ -1,11 +1,9 @@
 """The real agent, as a process on a throwaway node."""
 
-import json
 import os
-import signal
-import socket
 import subprocess
-from typing import Any
+from http import HTTPStatus
+from typing import NamedTuple, Self
 
 from nodegate.cni.plugin import SOCKET_NAME
 from nodegate.model.errors import Problem
@@ -15,71 +13,75 @@ from .netns import wait_for
 from .network import Node
 from .pods import installed
 
+HTTP_PORT = 9780  # The default of --http-address.
+_START_SECONDS = 60
+STOP_SECONDS = 30
+_LOG_TAIL_CHARACTERS = 3000
+
+
+class Response(NamedTuple):
+    status: int | None  # None if the agent did not answer.
+    body: str
+
 
 class AgentProcess:
     def __init__(self, node: Node, *flags: object) -> None:
-        self.node, self.flags = node, flags
-        self.program: tuple[object, ...] = (installed("nodegate"),)
-        self.environment: dict[str, str] = {}  # Added to this process's own.
+        self.node = node
+        self.flags = flags
+        self.program = installed("nodegate")
         self.process: subprocess.Popen[str] | None = None
-        self._log = node.folder / "agent.log"
+        self._log_path = node.folder / "agent.log"
 
     @property
     def log(self) -> str:
-        return self._log.read_text()
+        """All that the agent has logged on this node, over all its starts."""
+        return self._log_path.read_text()
 
-    def launch(self) -> AgentProcess:
-        own = (
-            "--node-name",
-            self.node.name,
-            "--run-dir",
-            self.node.run_dir,
-            "--cni-cache-dir",
-            self.node.folder / "results",
+    def launch(self) -> Self:
+        """Start the process, and do not wait for it."""
+        node_flags = (
+            f"--node-name={self.node.name}",
+            f"--run-dir={self.node.run_dir}",
+            f"--cni-cache-dir={self.node.folder / 'results'}",
         )
-        with open(self._log, "a") as log:
-            command = (*self.program, "agent", *own, *self.flags)
-            self.process = self.node.start(*command, env=os.environ | self.environment, stdout=log, stderr=log)
+        command = (self.program, "agent", *node_flags, *self.flags)
+        with open(self._log_path, "a") as log:
+            self.process = self.node.start(*command, env=self._environment(), stdout=log, stderr=log)
         return self
 
-    def wait_ready(self) -> AgentProcess:
+    def _environment(self) -> dict[str, str]:
+        return dict(os.environ)
+
+    def wait_ready(self) -> Self:
         def is_ready() -> bool:
             if not self.process or self.process.poll() is not None:
                 raise Problem("the agent has ended")
-            return self.get("/readyz")[0] == 200 and (self.node.run_dir / SOCKET_NAME).exists()
+            return self.get("/readyz").status == HTTPStatus.OK and (self.node.run_dir / SOCKET_NAME).exists()
 
         try:
-            wait_for(is_ready, "the agent to be ready", 60)
+            wait_for(is_ready, "the agent to be ready", _START_SECONDS)
         except Problem as error:
-            raise Problem(f"{error}: {self.log[-3000:]}") from None
+            raise Problem(f"{error}: {self.log[-_LOG_TAIL_CHARACTERS:]}") from None
         return self
 
-    def start(self) -> AgentProcess:
+    def start(self) -> Self:
         return self.launch().wait_ready()
 
-    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+    def stop(self) -> None:
         if self.process:
-            self.process.send_signal(signal.SIGCONT)
-            self.process.send_signal(how)
-            self.process.wait(30)
+            self.process.terminate()
+            self.process.wait(STOP_SECONDS)
         self.process = None
 
-    def get(self, path: str) -> tuple[int, str]:
+    def get(self, path: str) -> Response:
+        """Make one request to the agent's HTTP port."""
         try:
-            with traffic.connect(self.node, "127.0.0.1", 9780, seconds=20) as link:
-                link.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
-                head, _, body = link.makefile(newline="").read().partition("\r\n\r\n")
+            with traffic.connect(self.node, "127.0.0.1", HTTP_PORT, seconds=20) as sock:
+                sock.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+                head, _, body = sock.makefile(newline="").read().partition("\r\n\r\n")
         except OSError:
-            return 0, ""
-        return int(head.split()[1]) if head else 0, body
-
-    def metric(self, name: str) -> float:
-        """The sum of the series whose name and labels start so."""
-        lines = self.get("/metrics")[1].splitlines()
-        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"nodegate_{name}"))
-
-    def status(self) -> Any:
-        with socket.socket(socket.AF_UNIX) as link:
-            link.connect(str(self.node.run_dir / SOCKET_NAME))
-            link.sendall(b'{"ask": "status"}\n')
-            return json.loads(link.makefile().readline())
+            return Response(None, "")
+        if not head:
+            return Response(None, body)
+        _version, status, *_ = head.split()
+        return Response(int(status), body)

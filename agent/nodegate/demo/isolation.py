@@ -9,10 +9,11 @@ from typing import NoReturn
 from nodegate.model.errors import Problem
 from nodegate_dataplane.distribution import import_binding
 
-_MARKER = Path("/run/nodegate-sandbox")
+# It exists only on the private /run that `run_isolated` mounts.
+_SCRATCH_FOLDER = Path("/run/nodegate-isolated")
 _UNSHARE = ("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 # The shell stays as process 1, and reaps orphans.
-_SETUP = f'mount -t tmpfs tmpfs /run && mkdir {_MARKER} && ip link set lo up && "$@"; exit $?'
+_SETUP = f'mount -t tmpfs tmpfs /run && mkdir {_SCRATCH_FOLDER} && ip link set lo up && "$@"; exit $?'
 
 
 def plugin_folder() -> Path:
@@ -23,7 +24,7 @@ def plugin_folder() -> Path:
 
 
 def check_prerequisites() -> None:
-    if os.geteuid():
+    if os.geteuid() != 0:
         raise Problem("this needs root, to make network namespaces: run it with sudo")
     for program, package in (("unshare", "util-linux"), ("ip", "iproute2"), ("nft", "nftables")):
         if not shutil.which(program):
@@ -35,11 +36,11 @@ def check_prerequisites() -> None:
 
 
 def run_isolated(command: list[str]) -> NoReturn:
-    os.execvp(_UNSHARE[0], [*_UNSHARE, "sh", "-c", _SETUP, "sandbox", *command])
+    os.execvp(_UNSHARE[0], [*_UNSHARE, "sh", "-c", _SETUP, "isolated", *command])
 
 
-def scratch() -> Path:
-    """A folder that goes with the sandbox. Outside one this refuses, so the machine's own network is never touched."""
-    if not _MARKER.is_dir():
-        raise Problem("not inside a sandbox: run this through python -m integration.lab")
-    return _MARKER
+def scratch_folder() -> Path:
+    """A folder that vanishes with the namespaces. Outside them this raises, to protect the machine's own network."""
+    if not _SCRATCH_FOLDER.is_dir():
+        raise Problem("not inside throwaway namespaces: run this through python -m integration.lab")
+    return _SCRATCH_FOLDER

@@ -1,49 +1,77 @@
 """The demo: the real agent and the real bridge plugin on one throwaway node, and real packets."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from .agents import AgentProcess
 from .network import Network
 from .pods import Sandbox
-from .traffic import SILENT, Answer, Servers, probe
+from .traffic import Answer, Failure, Servers, probe
 
-# The wheel carries a copy of the checkout's examples.
-_MANIFESTS = (Path(__file__).parents[1] / "demo_manifests", Path(__file__).parents[3] / "examples/demo")
-_PATIENCE = 0.7  # Less than TCP's first retry.
+_MANIFESTS_IN_THE_WHEEL = Path(__file__).parents[1] / "demo_manifests"
+_MANIFESTS_IN_A_CHECKOUT = Path(__file__).parents[3] / "examples/demo"
+_DENIED_SECONDS = 0.7  # How long to wait for an answer that should not come. TCP's first retry would be at 1 s.
 
 
-def _first_try(answer: Answer) -> str:
+class Trial(NamedTuple):
+    tried: str
+    expected: str
+    seen: str
+
+
+def _manifests() -> Path:
+    return _MANIFESTS_IN_THE_WHEEL if _MANIFESTS_IN_THE_WHEEL.is_dir() else _MANIFESTS_IN_A_CHECKOUT
+
+
+def _server_noting_retries(answer: Answer) -> str:
     return f"{answer.server}, on a retry" if answer.resent else answer.server
 
 
-def trials() -> list[tuple[str, str, str]]:
-    """What was tried, what was expected and what was seen."""
-    network, servers = Network(), Servers()
-    node, client, stranger = network.add_node(), network.add_client(), network.add_client()
-    agent = AgentProcess(node, "--manifests", next(filter(Path.is_dir, _MANIFESTS))).start()
+def trials() -> list[Trial]:
+    network = Network()
+    node = network.add_node()
+    client = network.add_client()
+    stranger = network.add_client()  # It is outside the source ranges of the Service `web`.
+    servers = Servers()
+    agent = AgentProcess(node, "--manifests", _manifests()).start()
 
-    def start(name: str, port: int = 0, protocol: str = "tcp") -> Sandbox:
-        pod = Sandbox(node, f"demo/{name}").add()
-        if port:
-            servers.serve(pod, name, port, protocol)
+    def start_pod(name: str) -> Sandbox:
+        return Sandbox(node, f"demo/{name}").add()
+
+    def start_server(name: str, port: int, protocol: str = "tcp") -> Sandbox:
+        pod = start_pod(name)
+        servers.serve(pod, name, port, protocol)
         return pod
 
-    start("dns-udp", 5353, "udp"), start("dns-tcp", 5353)
-    web, db = start("web", 8080), start("db", 5432).addresses[4]
+    start_server("dns-udp", 5353, "udp")
+    start_server("dns-tcp", 5353)
+    web = start_server("web", 8080)
+    db_address = start_server("db", 5432).addresses[4]
     servers.serve(client, "outside", 9000, "udp")
-    own = node.addresses
+    node_ipv4, node_ipv6, client_ipv4 = node.addresses[4], node.addresses[6], client.addresses[4]
+
     results = [
-        ("Load balancer, 53/UDP", "dns-udp", probe(client, own[4], 53, "udp").server),
-        ("Load balancer, 53/TCP beside it", "dns-tcp", probe(client, own[4], 53).server),
-        ("Load balancer over IPv6", "web", probe(client, own[6], 80).server),
-        ("The address that a Local pod sees", client.addresses[4], probe(client, own[4], 80).client),
-        ("A client outside the source ranges", SILENT, probe(stranger, own[4], 80, seconds=_PATIENCE).server),
-        ("An allowed job's first connection", "db", _first_try(probe(start("job"), db, 5432))),
-        ("Another pod, to the same database", SILENT, probe(web, db, 5432, seconds=_PATIENCE).server),
-        ("An open pod's packet to the outside", "outside", probe(web, client.addresses[4], 9000, "udp").server),
+        Trial("Load balancer, 53/UDP", "dns-udp", probe(client, node_ipv4, 53, "udp").server),
+        Trial("Load balancer, 53/TCP beside it", "dns-tcp", probe(client, node_ipv4, 53).server),
+        Trial("Load balancer over IPv6", "web", probe(client, node_ipv6, 80).server),
+        Trial("The address that a Local pod sees", client_ipv4, probe(client, node_ipv4, 80).client),
+        Trial(
+            "A client outside the source ranges",
+            Failure.SILENT,
+            probe(stranger, node_ipv4, 80, seconds=_DENIED_SECONDS).server,
+        ),
+        Trial(
+            "An allowed job's first connection", "db", _server_noting_retries(probe(start_pod("job"), db_address, 5432))
+        ),
+        Trial(
+            "Another pod, to the same database",
+            Failure.SILENT,
+            probe(web, db_address, 5432, seconds=_DENIED_SECONDS).server,
+        ),
+        Trial("An open pod's packet to the outside", "outside", probe(web, client_ipv4, 9000, "udp").server),
     ]
     servers.heard.clear()
-    probe(start("quarantined"), client.addresses[4], 9000, "udp", _PATIENCE)
-    results.append(("A denied pod's first packet", "0 arrive", f"{len(servers.heard)} arrive"))
+    probe(start_pod("quarantined"), client_ipv4, 9000, "udp", _DENIED_SECONDS)
+    results.append(Trial("A denied pod's first packet", "0 arrive", f"{len(servers.heard)} arrive"))
     agent.stop()
     return results
