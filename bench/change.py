@@ -18,7 +18,7 @@ from .measure import show, spread, timed
 
 async def _changes(count):
     rng, commits = inputs.seeded(), CommitLoop(NodePlan(Settings("n1")))
-    services = [inputs.service("bench", each) for each in range(count)]
+    services = [inputs.service("bench", number) for number in range(count)]
 
     def new_slice(service):
         return inputs.endpoints(service, [inputs.far_address(rng) for _ in range(3)])

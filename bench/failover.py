@@ -13,7 +13,7 @@ from .measure import show, spread, timed
 
 def run():
     lab, rng, times = Lab(**LAB), inputs.seeded(), []
-    backends = [lab.pod(each.name, each) for each in lab.nodes]
+    backends = [lab.pod(node.name, node) for node in lab.nodes]
     service = lab.service("web", "80/UDP", backends=backends, externalTrafficPolicy="Local", **pool("lan"))
     addresses = eventually(lambda: lab.published(service))
     lab.settle()

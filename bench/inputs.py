@@ -49,7 +49,7 @@ def pod(key, node, app):
     owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": app, "uid": app, "controller": True}
     body["metadata"]["ownerReferences"] = [owner]
     body["spec"]["containers"][0] |= {
-        "env": [{"name": f"SETTING_{each}", "value": "a value of ordinary length"} for each in range(8)],
+        "env": [{"name": f"SETTING_{number}", "value": "a value of ordinary length"} for number in range(8)],
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},
         "readinessProbe": {"httpGet": {"path": "/ready", "port": "http"}},
     }
@@ -58,4 +58,4 @@ def pod(key, node, app):
 
 def running(address):
     kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
-    return objects.pod_status([address]) | {"conditions": [{"type": each, "status": "True"} for each in kinds]}
+    return objects.pod_status([address]) | {"conditions": [{"type": kind, "status": "True"} for kind in kinds]}

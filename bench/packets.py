@@ -47,7 +47,7 @@ def _klipper(lab, node, pod):
     """A host port into a pod, which translates to the ClusterIP and masquerades."""
     cluster_ip = lab.service("klipper", *PORTS, backends=[pod], type="ClusterIP")["spec"]["clusterIP"]
     svclb = lab.declare("svclb", node).wire()
-    mappings = [{"hostPort": 80, "containerPort": 80, "protocol": each} for each in ("tcp", "udp")]
+    mappings = [{"hostPort": 80, "containerPort": 80, "protocol": protocol} for protocol in ("tcp", "udp")]
     svclb.call(plugin_folder() / "portmap", "ADD", {"type": "portmap", "runtimeConfig": {"portMappings": mappings}})
     svclb.sysctl("ipv4/ip_forward=1")
     for protocol in ("tcp", "udp"):

@@ -22,7 +22,7 @@ _IDLE_SECONDS = 20
 
 def populate(lab, pods, rng):
     """Ten apps of ten pods in each namespace, and a policy for each app. The pods are on nodes with no agent."""
-    namespaces = [lab.add_namespace({"team": f"t{each % 5}"}) for each in range(pods // 100)]
+    namespaces = [lab.add_namespace({"team": f"t{number % 5}"}) for number in range(pods // 100)]
 
     def create(number):
         key = f"{namespaces[number // 100]}/p{number}"
@@ -82,7 +82,7 @@ def enforcement_times(lab):
     times = {"policy": [], "label": []}
     with (
         server.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink,
-        connect(client, server.addresses[4], 9, "udp") as link,
+        connect(client, server.addresses[4], 9, "udp") as sock,
     ):
         sink.bind(("", 9))
 
@@ -93,7 +93,7 @@ def enforcement_times(lab):
                 rule = {"from": [objects.pods(app="client" if allowed else "other")]}
                 lab.api.put(objects.policy(lab.key("server"), {"app": "server"}, ingress=[rule]))
             while True:
-                link.send(b".")
+                sock.send(b".")
                 readable, _, _ = select.select([sink], [], [], 0)
                 arrived = bool(readable)
                 if arrived:
@@ -135,8 +135,8 @@ def _size(pods):
     lab.restart_agents()
     checked_up = time.monotonic() + 35  # The agent's first check-up is no part of being idle.
     local = [
-        wired(lab, plugin, f"{rng.choice(namespaces)}/local{n}", labels={"app": f"a{n % 10}"})
-        for n in range(pods * 11 // 1000)
+        wired(lab, plugin, f"{rng.choice(namespaces)}/local{number}", labels={"app": f"a{number % 10}"})
+        for number in range(pods * 11 // 1000)
     ]
     until_idle(lab.n1.agent.process, lab.api.process)
     with ThreadPoolExecutor(len(local)) as pool:

@@ -15,10 +15,10 @@ from . import inputs
 from .measure import show, spread
 
 
-def _window(node, link, sink):
+def _window(node, sock, sink):
     flush, arrivals = node.start("nft", "flush ruleset"), []
     while not arrivals or time.perf_counter() - arrivals[-1] < 0.3:
-        link.send(b".")
+        sock.send(b".")
         while select.select([sink], [], [], 0.0005)[0]:
             sink.recv(1)
             arrivals.append(time.perf_counter())
@@ -37,8 +37,8 @@ def run():
         path.write_text(json.dumps({"kind": "List", "items": items}))
         agent = LabAgent(node, "--manifests", path, "--flush-guard", "off").start()
         db, bad = LabSandbox(node, "a/db").add(), LabSandbox(node, "a/bad").add()
-        with db.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink, connect(bad, db.addresses[4], 9, "udp") as link:
+        with db.socket(socket.AF_INET, socket.SOCK_DGRAM) as sink, connect(bad, db.addresses[4], 9, "udp") as sock:
             sink.bind(("", 9))
-            times = [_window(node, link, sink) for _ in range(10)]
+            times = [_window(node, sock, sink) for _ in range(10)]
             show(f"Denied packets pass, with {count} Services", spread(times))
         agent.stop()

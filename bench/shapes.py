@@ -33,7 +33,7 @@ def _during(agent, pod, what, action, wait=True):
     cpu = cpu_seconds(agent.process)
     with Repeating(time_one_add, 0.05) as adds:
         took = timed(action)
-    slowest = max(each for each in adds.results if isinstance(each, float))
+    slowest = max(result for result in adds.results if isinstance(result, float))
     show(what, f"{took:.0f} ms, CPU {cpu_seconds(agent.process) - cpu:.2f} s, slowest ADD {slowest:.0f} ms")
 
 
@@ -52,11 +52,14 @@ def _cluster():
 
     shape("Nothing but the wait for the agent", lambda: None)
     wide = api.create(inputs.service(lab.namespace, 0))
-    slices = [inputs.endpoints(wide, [f"10.42.{n + 10}.{host + 2}" for host in range(100)], f"-{n}") for n in range(20)]
+    slices = [
+        inputs.endpoints(wide, [f"10.42.{number + 10}.{host + 2}" for host in range(100)], f"-{number}")
+        for number in range(20)
+    ]
     shape("A Service gains 2,000 endpoints", *(partial(api.put, body) for body in slices))
     slices[0]["endpoints"].pop(0)
     shape("It loses its first", lambda: api.put(slices[0]))
-    ranges = [f"100.{64 + n // 100}.{n % 100 * 2}.0/24" for n in range(1000)]
+    ranges = [f"100.{64 + number // 100}.{number % 100 * 2}.0/24" for number in range(1000)]
     shape("It gains 1,000 source ranges", lambda: api.patch(wide, {"spec": {"loadBalancerSourceRanges": ranges}}))
     shape("It loses one", lambda: api.patch(wide, {"spec": {"loadBalancerSourceRanges": ranges[1:]}}))
 
@@ -66,10 +69,10 @@ def _cluster():
     lab.n1.sysctl("netfilter/nf_conntrack_udp_timeout=600")
     with lab.client.entered():
         for source in range(1000):
-            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
-                link.bind(("", 20000 + source))
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+                sock.bind(("", 20000 + source))
                 for port in (53, *range(1000, 1099)):
-                    link.sendto(b"", (lab.n1.addresses[4], port))
+                    sock.sendto(b"", (lab.n1.addresses[4], port))
     flows, deleted = lab.n1.run("conntrack", "-C").strip(), agent.metric("conntrack_deletions_total")
 
     def move():
@@ -94,8 +97,12 @@ def _cluster():
         )
 
     nodes = [
-        objects.node(f"far{n}", [f"10.{100 + n // 250}.{n % 250}.0/24"], [f"172.20.{n // 250}.{n % 250}"])
-        for n in range(1000)
+        objects.node(
+            f"far{number}",
+            [f"10.{100 + number // 250}.{number % 250}.0/24"],
+            [f"172.20.{number // 250}.{number % 250}"],
+        )
+        for number in range(1000)
     ]
     shape("1,000 Nodes join", *(partial(api.create, node) for node in nodes))
     beat = {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]}
@@ -122,8 +129,8 @@ def _folder(count):
         pods = [
             objects.pod(f"{key}-{replica}", "far", app, addresses=[inputs.far_address(rng)]) for replica in range(18)
         ]
-        for each in pods:
-            each["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "name": f"a{number}", "controller": True}]
+        for pod in pods:
+            pod["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "name": f"a{number}", "controller": True}]
         policy = objects.policy(key, app, ingress=[{"from": [objects.pods(app=f"a{rng.randrange(count // 20)}")]}])
         documents = json.loads(json.dumps([*pods, policy, objects.service(key, 10000 + number, selector=app)]))
         (folder / f"a{number}.yaml").write_text(yaml.dump_all(documents, Dumper=yaml.CSafeDumper))

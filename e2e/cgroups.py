@@ -30,12 +30,12 @@ class ChildCgroup:
 
     def command(self, *inner):
         """Return a command that joins these cgroups, and then runs `inner`."""
-        joins = "".join(f"echo $$ >{each}/cgroup.procs; " for each in self._folders)
+        joins = "".join(f"echo $$ >{folder}/cgroup.procs; " for folder in self._folders)
         return ("sh", "-ec", joins + 'exec "$@"', "sh", *inner)
 
     def remove(self):
         deadline = time.monotonic() + 20
-        while any(each.exists() for each in self._folders) and time.monotonic() < deadline:
+        while any(folder.exists() for folder in self._folders) and time.monotonic() < deadline:
             for top in self._folders:
                 for folder, _, _ in os.walk(top, topdown=False):
                     with contextlib.suppress(OSError):  # Its last process is still ending.

@@ -78,7 +78,7 @@ class Machine:
 
     def write_conflist(self, *more):
         """As k3s does at each start."""
-        ranges = [[{"subnet": each}] for each in self.node.pod_cidrs]
+        ranges = [[{"subnet": cidr}] for cidr in self.node.pod_cidrs]
         ipam = {"type": "host-local", "ranges": ranges, "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}]}
         bridge = {"type": "bridge", "bridge": "cni0", "isGateway": True, "hairpinMode": True, "mtu": 1450, "ipam": ipam}
         config = {"name": "cbr0", "cniVersion": "1.0.0", "plugins": [bridge, *more]}
@@ -89,7 +89,7 @@ class Machine:
         return self.node.run("nsenter", f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children", *command)
 
     def logs(self):
-        return "\n".join(each.read_text(errors="replace")[-2500:] for each in sorted(self.folder.glob("*.log")))
+        return "\n".join(path.read_text(errors="replace")[-2500:] for path in sorted(self.folder.glob("*.log")))
 
     def close(self):
         self.process.kill()

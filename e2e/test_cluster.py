@@ -38,8 +38,8 @@ def cluster(tmp_path_factory):
             machines.append(node.machine)
         yield lab
     finally:
-        for each in machines:
-            each.close()
+        for machine in machines:
+            machine.close()
         lab.close()
 
 
@@ -58,7 +58,7 @@ def template(labels, script, node=None, **container):
 
 def pods(lab, namespace, selector):
     listed = lab.api.call("GET", f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")["items"]
-    return [each | {"apiVersion": "v1", "kind": "Pod"} for each in listed]
+    return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in listed]
 
 
 def run_job(lab, name, script, labels=JOB, **container):
@@ -93,7 +93,7 @@ def roll_out(lab, overlay):
     def is_done():
         found = lab.api.get(DAEMONSET)
         counts = [
-            found["status"].get(each) for each in ("observedGeneration", "updatedNumberScheduled", "numberAvailable")
+            found["status"].get(field) for field in ("observedGeneration", "updatedNumberScheduled", "numberAvailable")
         ]
         return counts == [found["metadata"]["generation"], 2, 2]
 
@@ -102,7 +102,7 @@ def roll_out(lab, overlay):
 
 def agent_pod(lab, node):
     return next(
-        each for each in pods(lab, "kube-system", "app.kubernetes.io/name") if each["spec"]["nodeName"] == node.name
+        pod for pod in pods(lab, "kube-system", "app.kubernetes.io/name") if pod["spec"]["nodeName"] == node.name
     )
 
 
@@ -120,7 +120,7 @@ def enforce(lab, node, *policy, **spec):
 
 def assert_clean(lab):
     for node in lab.nodes:
-        assert [each.name for each in node.machine.conf.iterdir()] == ["10-flannel.conflist"]
+        assert [path.name for path in node.machine.conf.iterdir()] == ["10-flannel.conflist"]
         assert not list(node.machine.bin.glob("*nodegate*"))
         assert "nodegate" not in node.run("nft", "list", "tables") and "clsact" not in node.run("tc", "qdisc")
     run_job(lab, "unpoliced", f"nc {lab.client.addresses[4]} 9000 -e true", {"role": "quiet"})
@@ -134,10 +134,10 @@ def delete_daemonset(lab):
 def test_one_apply_chains_the_plugin_and_lifts_the_taint(lab):
     roll_out(lab, "k3s")
     eventually(
-        lambda: [lab.api.get(each.object)["spec"].get("taints") for each in lab.nodes], [None, None], KUBELET_SECONDS
+        lambda: [lab.api.get(node.object)["spec"].get("taints") for node in lab.nodes], [None, None], KUBELET_SECONDS
     )
     findings = json.loads(inside_agent(lab, lab.n1, "nodegate", "doctor", "-o", "json"))
-    assert {each["state"] for each in findings} == {"ok"}, findings
+    assert {finding["state"] for finding in findings} == {"ok"}, findings
     assert inside_agent(lab, lab.n1, "sh", "-c", "command -v gcc cc || true") == ""
 
 
@@ -153,7 +153,7 @@ def test_a_deployment_answers_at_its_published_addresses(lab):
     for address in lab.published(lab.web):
         eventually(lambda address=address: answerer(lab.client, address, 80), "web", KUBELET_SECONDS)
     # kube-proxy would answer there too; our counter shows who did.
-    assert all(each.agent.metric("service_connections_total") >= 2 for each in lab.nodes)
+    assert all(node.agent.metric("service_connections_total") >= 2 for node in lab.nodes)
 
 
 def test_an_agents_token_is_good_for_its_own_node_alone(lab):
@@ -200,8 +200,8 @@ def test_a_rolling_upgrade_fails_no_request_and_leaves_status_alone(lab):
         lambda: [reaches(lab.client, node.addresses[4], 80).server for node in lab.nodes], 0.05
     ) as requests:
         roll_out(lab, "k3s-fast-path")
-        eventually(lambda: [each.agent.metric("fast_path_loaded") for each in lab.nodes], [1, 1], KUBELET_SECONDS)
-    assert len(requests.results) > 5 and all(each == ["web", "web"] for each in requests.results)
+        eventually(lambda: [node.agent.metric("fast_path_loaded") for node in lab.nodes], [1, 1], KUBELET_SECONDS)
+    assert len(requests.results) > 5 and all(answers == ["web", "web"] for answers in requests.results)
     assert lab.api.get(lab.web) == before
     run_job(lab, "after-upgrade", "true")
 
@@ -219,7 +219,7 @@ def test_the_host_can_recover_when_the_daemonset_was_deleted_first(lab):
         objects.pod(lab.key("stuck")) | template({}, "sleep 999", lab.n1) | {"metadata": objects.meta(lab.key("stuck"))}
     )
     unchain = f"/var/lib/{BIN}/nodegate-unchain"
-    eventually(lambda: any(unchain in each["message"] for each in lab.api.events(stuck)), seconds=KUBELET_SECONDS)
+    eventually(lambda: any(unchain in event["message"] for event in lab.api.events(stuck)), seconds=KUBELET_SECONDS)
 
     def unchained(node):
         try:

@@ -81,7 +81,7 @@ def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tm
             "systemd.unit=trial.service",
         )
         done = lab.n1.attempt(*cgroup.command(*boot), stdin=subprocess.DEVNULL, timeout=380)
-        print(done, *(each.read_text() for each in tmp_path.iterdir()), sep="\n")
+        print(done, *(path.read_text() for path in tmp_path.iterdir()), sep="\n")
         assert (tmp_path / "seen").read_text().splitlines() == [
             nft_version,
             "ActiveState=active NRestarts=0",

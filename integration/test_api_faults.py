@@ -20,8 +20,8 @@ from .lab.sandboxes import ErrorCode
 def proxies(shared_lab):
     found = {node.name: FaultyProxy(shared_lab.api, 7000 + node.number) for node in shared_lab.nodes}
     yield found
-    for each in found.values():
-        each.close()
+    for proxy in found.values():
+        proxy.close()
 
 
 def through_proxy(lab, node):

@@ -35,7 +35,7 @@ def test_policy_sees_through_cluster_ips_node_ports_and_host_ports(lab):
     lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(app="good"), block(f"{lab.client.addresses[4]}/32")]}])
     node_port = service["spec"]["ports"][0]["nodePort"]
     for address, port, allowed, denied in (
-        *((each, 80, good, bad) for each in service["spec"]["clusterIPs"]),
+        *((cluster_ip, 80, good, bad) for cluster_ip in service["spec"]["clusterIPs"]),
         (lab.n1.addresses[4], node_port, lab.client, lab.stranger),
         (lab.n1.addresses[4], 8099, lab.client, lab.stranger),
     ):
@@ -54,6 +54,6 @@ def test_two_dns_queries_at_once_from_one_socket_are_both_answered(lab):
     assert reaches(client, address, 53, "udp")
     with ThreadPoolExecutor(2) as pool:
         for _ in range(20):
-            with connect(client, address, 53, "udp", 10) as link:
-                list(pool.map(link.send, (b"A", b"AAAA")))
-                assert {link.recv(99).split(b"\n", 1)[-1] for _ in range(2)} == {b"A", b"AAAA"}
+            with connect(client, address, 53, "udp", 10) as sock:
+                list(pool.map(sock.send, (b"A", b"AAAA")))
+                assert {sock.recv(99).split(b"\n", 1)[-1] for _ in range(2)} == {b"A", b"AAAA"}

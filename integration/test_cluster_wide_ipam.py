@@ -64,8 +64,8 @@ def test_an_address_that_moves_to_another_node_has_no_rights_on_a_node_whose_age
     new_node.ip(f"route add {address}/32 dev cni0")
     server_node.ip(f"route add {address}/32 via {new_node.networks[4]} dev flannel.1 onlink")
     assert new.call_nodegate("ADD").returncode == 0
-    with connect(new, db.addresses[4], 8080, "udp", source=address) as link:
-        link.send(b"leak")
+    with connect(new, db.addresses[4], 8080, "udp", source=address) as sock:
+        sock.send(b"leak")
     assert blocked(new, db.addresses[4], source=address)
 
     server_node.agent.start()

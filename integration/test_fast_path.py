@@ -31,10 +31,10 @@ def host_interface(pod):
     return veth["name"]
 
 
-def until_fast(node, link):
+def until_fast(node, sock):
     def is_fast():
         before = fast_path_packets(node)
-        assert all(packets.echoes(link) for _ in range(50))
+        assert all(packets.echoes(sock) for _ in range(50))
         return fast_path_packets(node) - before >= 70  # One direction alone would make about 50.
 
     eventually(is_fast)
@@ -44,16 +44,16 @@ def until_fast(node, link):
 def test_balanced_flows_are_carried_with_right_checksums(lab, policy):
     pod = lab.pod("web")
     lab.service("web", 80, "80/UDP", backends=[pod], externalTrafficPolicy=policy)
-    for place in (pod, lab.client):
-        place.run("ethtool", "-K", "eth0", "tx", "off")
+    for netns in (pod, lab.client):
+        netns.run("ethtool", "-K", "eth0", "tx", "off")
     for address in lab.n1.addresses.values():
         for protocol, layer in (("tcp", TCP), ("udp", UDP)):
             with (
-                packets.open_stream(lab.client, address, 80, protocol) as link,
+                packets.open_stream(lab.client, address, 80, protocol) as sock,
                 packets.Capture(pod) as there,
                 packets.Capture(lab.client) as back,
             ):
-                until_fast(lab.n1, link)
+                until_fast(lab.n1, sock)
                 for frame in there.containing(b"ping")[-10:] + back.containing(b"ping")[-10:]:
                     again = frame.copy()
                     del again[layer].chksum
@@ -82,16 +82,16 @@ def test_a_bulk_transfer_with_gso_arrives_whole(lab, version):
 
 def test_unusual_packets_take_the_normal_path(lab):
     lab.service("web", "80/UDP", backends=[lab.pod("web")])
-    with packets.open_stream(lab.client, lab.n1.addresses[4], 80, "udp") as link:
-        until_fast(lab.n1, link)
+    with packets.open_stream(lab.client, lab.n1.addresses[4], 80, "udp") as sock:
+        until_fast(lab.n1, sock)
         big = os.urandom(4000)
-        link.send(big)
-        assert link.recv(9000).endswith(big)
-        link.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"\1\1\1\0")
-        assert packets.echoes(link)
-        link.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"")
-        link.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 1)
-        assert not packets.echoes(link, 0.3)
+        sock.send(big)
+        assert sock.recv(9000).endswith(big)
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"\1\1\1\0")
+        assert packets.echoes(sock)
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"")
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 1)
+        assert not packets.echoes(sock, 0.3)
 
 
 def test_a_long_fast_flow_outlives_conntracks_time_out_and_closes_cleanly(lab):
@@ -99,14 +99,14 @@ def test_a_long_fast_flow_outlives_conntracks_time_out_and_closes_cleanly(lab):
     lab.start_kube_proxy(lab.n1, "iptables")
     eventually(lambda: "KUBE-FORWARD" in lab.n1.run("iptables-save"), seconds=90)
     lab.n1.sysctl("netfilter/nf_conntrack_tcp_timeout_established=6")
-    with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as link:
-        until_fast(lab.n1, link)
-        end, port = time.monotonic() + 8, link.getsockname()[1]
+    with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as sock:
+        until_fast(lab.n1, sock)
+        end, port = time.monotonic() + 8, sock.getsockname()[1]
         while time.monotonic() < end:
-            assert packets.echoes(link)
+            assert packets.echoes(sock)
             time.sleep(0.002)
-        link.shutdown(socket.SHUT_WR)
-        assert link.recv(1) == b""
+        sock.shutdown(socket.SHUT_WR)
+        assert sock.recv(1) == b""
     eventually(lambda: "TIME_WAIT" in lab.n1.run("conntrack", "-L", "-p", "tcp", "--sport", port))
     lab.n1.sysctl("netfilter/nf_conntrack_tcp_timeout_established=432000")
     lab.processes[-1].kill()
@@ -117,11 +117,11 @@ def test_a_long_fast_flow_outlives_conntracks_time_out_and_closes_cleanly(lab):
 def test_a_reused_address_does_not_inherit_a_fast_flow(lab):
     db, old = lab.pod("db"), lab.pod("old")
     lab.policy("others", {"app": "new"}, ingress=[])
-    with packets.open_stream(db, old.addresses[4], protocol="udp") as link:
-        until_fast(lab.n1, link)
+    with packets.open_stream(db, old.addresses[4], protocol="udp") as sock:
+        until_fast(lab.n1, sock)
         lab.remove(old)
         new = lab.pod("new", addresses=old.addresses.values())
-        assert not packets.echoes(link, 0.3)
+        assert not packets.echoes(sock, 0.3)
         assert blocked(db, new.addresses[4], protocol="udp")
 
 
@@ -131,22 +131,22 @@ def test_shaped_pods_and_other_filters_are_left_alone(lab):
     lab.n1.run("tc", "qdisc", "add", "dev", host_interface(other), "clsact")
     lab.n1.run("tc", "filter", "add", "dev", host_interface(other), "ingress", "bpf", "bytecode", "1,6 0 0 0")
     assert other.call_nodegate("ADD").returncode == 0
-    with packets.open_stream(lab.pod("a"), lab.pod("b").addresses[6]) as link:
-        until_fast(lab.n1, link)
-    shown = [lab.n1.run("tc", "filter", "show", "dev", each, "ingress") for each in interfaces]
+    with packets.open_stream(lab.pod("a"), lab.pod("b").addresses[6]) as sock:
+        until_fast(lab.n1, sock)
+    shown = [lab.n1.run("tc", "filter", "show", "dev", interface, "ingress") for interface in interfaces]
     assert "nodegate" not in "".join(shown) and "bytecode" in shown[1]
 
 
 def test_a_restart_and_turning_it_off_break_no_connection(lab):
     lab.service("web", 80, backends=[lab.pod("web")])
-    with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as link:
-        until_fast(lab.n1, link)
-        with packets.Repeating(lambda: packets.echoes(link, 30)) as stream:
+    with packets.open_stream(lab.client, lab.n1.addresses[4], 80) as sock:
+        until_fast(lab.n1, sock)
+        with packets.Repeating(lambda: packets.echoes(sock, 30)) as stream:
             lab.restart_agents(nodes=[lab.n1])
             eventually(lambda: fast_path_packets(lab.n1) > 20)
             lab.restart_agents("--fast-path", "off", nodes=[lab.n1])
             eventually(lambda: "clsact" not in lab.n1.run("tc", "qdisc"))
-        assert set(stream.results) == {True} and packets.echoes(link)
+        assert set(stream.results) == {True} and packets.echoes(sock)
 
 
 def test_where_it_cannot_load_nftables_serves(lab, monkeypatch):

@@ -29,7 +29,7 @@ def test_kills_under_churn_change_no_verdict_and_leave_the_right_rules(lab):
         agent.wait_ready()
     assert set(churn.results) == {None}
     lab.settle()
-    eventually(lambda: not any(each["heldFor"] for each in agent.status()["pods"]))
+    eventually(lambda: not any(pod["heldFor"] for pod in agent.status()["pods"]))
     lab.settle()
     survived = packets.rules(lab.n1)
     agent.stop()
@@ -84,9 +84,9 @@ def test_bridge_netfilter_is_turned_on_again(lab):
     lab.policy("db", {"app": "db"}, ingress=[])
     db, bad = lab.pod("db"), lab.pod("bad")
     lab.n1.sysctl("bridge/bridge-nf-call-iptables=0", "bridge/bridge-nf-call-ip6tables=0")
-    assert all(blocked(bad, each) for each in db.addresses.values())
+    assert all(blocked(bad, address) for address in db.addresses.values())
     lab.n1.ip("link set cni0 type bridge nf_call_iptables 0 nf_call_ip6tables 0")
-    eventually(lambda: all(blocked(bad, each) for each in db.addresses.values()))
+    eventually(lambda: all(blocked(bad, address) for address in db.addresses.values()))
 
 
 @pytest.mark.parametrize("same_folder", [True, False])

@@ -17,13 +17,13 @@ JOB = {"role": "job"}
 
 def send_denied(pod, target):
     for address in target.addresses.values():
-        with connect(pod, address, 8080, "udp") as link:
-            link.send(b"leak")
+        with connect(pod, address, 8080, "udp") as sock:
+            sock.send(b"leak")
 
 
 def leaks(lab, witness, target):
     """What the target has heard, once a later packet has come through."""
-    assert all(reaches(witness, each, protocol="udp") for each in target.addresses.values())
+    assert all(reaches(witness, address, protocol="udp") for address in target.addresses.values())
     return lab.servers.heard_with(b"leak")
 
 
@@ -63,14 +63,14 @@ def test_200_jobs_connect_on_their_first_syn_and_their_successors_inherit_nothin
 
     def job(number):
         pod = lab.declare(f"job-{number}", labels=JOB, last_host=pool).add()
-        answers = [reaches(pod, each) for each in db.addresses.values()]
+        answers = [reaches(pod, address) for address in db.addresses.values()]
         lab.remove(pod)
         if number % 2 and where == "n2":
             other = lab.declare(f"other-{number}", last_host=pool).add()
             send_denied(other, db)
             lab.remove(other)
         assert all(answers)
-        return any(each.resent for each in answers)
+        return any(answer.resent for answer in answers)
 
     eventually(lambda: lab.n1.agent.status()["skippedPeers"], [])
     retried = sum(run_jobs(lab, 200, at_once, job))
@@ -134,21 +134,21 @@ def test_a_reused_address_is_quarantined_from_an_unconfirmed_node(lab, how):
         lab.pod(f"job-{number}", labels=JOB)
     assert lab.n1.agent.metric('peer_waits_total{result="timeout"}') < timeouts + 5
     assert lab.n1.agent.status()["skippedPeers"] == ["n2"]
-    assert all(blocked(new, each) for each in db.addresses.values())
+    assert all(blocked(new, address) for address in db.addresses.values())
     lab.restart_agents(nodes=[lab.n1])
-    assert all(blocked(new, each) for each in db.addresses.values())
+    assert all(blocked(new, address) for address in db.addresses.values())
     assert lab.n1.agent.status()["drops"]["held"]
     lab.restart_agents(nodes=[lab.n2])
-    assert all(reaches(new, each) for each in open_pod.addresses.values())
-    assert all(blocked(new, each) for each in db.addresses.values())
+    assert all(reaches(new, address) for address in open_pod.addresses.values())
+    assert all(blocked(new, address) for address in db.addresses.values())
 
 
 def test_the_peer_port_answers_nodes_alone(lab):
-    def answer(place, question):
-        with connect(place, lab.n1.addresses[4], PEER_PORT, seconds=10) as link:
+    def answer(netns, question):
+        with connect(netns, lab.n1.addresses[4], PEER_PORT, seconds=10) as sock:
             try:
-                link.sendall(question)
-                return link.recv(100)
+                sock.sendall(question)
+                return sock.recv(100)
             except ConnectionError:
                 return b""
 

@@ -134,7 +134,7 @@ def test_a_flush_opens_no_cut_flow_source_range_or_host_port_and_keeps_affinity(
         lab.policy("db", {"app": "db"}, ingress=[])
         sockets = (forbidden, outside_the_ranges, to_the_host)
         with throughout(
-            denied=lambda: all(link.send(b"leak") for link in sockets),
+            denied=lambda: all(sock.send(b"leak") for sock in sockets),
             sticky=lambda: reaches(lab.client, "192.168.50.200", 80, "udp").server == first,
         ):
             reload_firewall(lab.n1, 10)

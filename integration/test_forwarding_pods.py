@@ -58,19 +58,19 @@ def test_a_declared_range_passes_both_ways_under_the_pods_own_policies(lab, star
     for version in (4, 6):
         assert reaches(laptop, web.addresses[version]).client == LAPTOP[version]
         assert reaches(other, LAPTOP[version]).server == "laptop"
-    with packets.open_stream(laptop, other.addresses[4]) as link:
+    with packets.open_stream(laptop, other.addresses[4]) as sock:
         only_web = [pods(app="web")]
         lab.policy("vpn", {"app": "vpn"}, ingress=[{"from": only_web}], egress=[{"to": only_web}])
-        assert not packets.echoes(link, 0.3)
+        assert not packets.echoes(sock, 0.3)
     for version in (4, 6):
         assert reaches(laptop, web.addresses[version]) and reaches(web, LAPTOP[version])
         assert blocked(laptop, other.addresses[version]) and blocked(other, LAPTOP[version])
     # To other pods' policies the laptop is an address, and not the VPN pod.
     lab.policy("web", {"app": "web"}, ingress=[{"from": [pods(app="vpn"), block(ROUTED[6])]}])
     assert blocked(laptop, web.addresses[4]) and reaches(laptop, web.addresses[6])
-    with packets.open_stream(laptop, web.addresses[6]) as link:
+    with packets.open_stream(laptop, web.addresses[6]) as sock:
         allow_forwarding(lab, None)
-        assert not packets.echoes(link, 0.3)
+        assert not packets.echoes(sock, 0.3)
 
 
 def test_addresses_of_pods_nodes_and_services_are_taken_out_of_the_range(lab, start_vpn):

@@ -18,7 +18,7 @@ IPV4_ONLY = {"families": ["IPv4"]}
 
 
 def total(lab, metric):
-    return sum(each.agent.metric(metric) for each in lab.nodes)
+    return sum(node.agent.metric(metric) for node in lab.nodes)
 
 
 def label(lab, body, labels):
@@ -33,7 +33,7 @@ def test_status_follows_the_order_of_ip_families(lab):
     service = lab.service("web", 80, families=["IPv6", "IPv4"])
     eventually(lambda: lab.published(service), ["fd50::11", "fd50::12", N1, N2])
     found = lab.api.get(service)
-    assert {each["ipMode"] for each in found["status"]["loadBalancer"]["ingress"]} == {"VIP"}
+    assert {entry["ipMode"] for entry in found["status"]["loadBalancer"]["ingress"]} == {"VIP"}
     assert found["spec"] == service["spec"]
     assert "finalizers" not in found["metadata"]
 
@@ -49,7 +49,7 @@ def test_an_ipv4_service_turns_local_with_and_without_ipv6_on_the_node(lab):
 
 
 def test_reordered_ranges_write_nothing_and_a_flap_writes_once_each_way(lab):
-    ranges = [f"198.51.{each}.0/24" for each in range(0, 10, 2)]
+    ranges = [f"198.51.{number}.0/24" for number in range(0, 10, 2)]
     backends = [lab.pod("a"), lab.pod("b", lab.n2)]
     options = {"externalTrafficPolicy": "Local", "sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ranges}
     service = lab.service("web", 80, backends=backends, **options, **IPV4_ONLY)
@@ -135,7 +135,7 @@ def test_node_ports_and_host_ports_count_as_claims(lab):
     lab.declare("daemon", ports=[{"containerPort": 80, "hostPort": 8088}])
     lab.service("a", other["spec"]["ports"][0]["nodePort"])
     lab.service("b", 8088)
-    assert [each["waiting"].partition("held by ")[2] for each in lab.n1.agent.status()["services"]] == [
+    assert [service["waiting"].partition("held by ")[2] for service in lab.n1.agent.status()["services"]] == [
         f"the nodePort of Service {lab.key('other')}",
         f"the hostPort of pod {lab.key('daemon')}",
     ]
@@ -150,7 +150,7 @@ def test_pools_and_enablelb_choose_the_nodes(lab):
     eventually(lambda: (lab.published(in_a), lab.condition(in_b).get("reason")), ([N1], "NoEligibleNode"))
     label(lab, lab.n1.object, {f"{K3S_PREFIX}/enablelb": None})
     eventually(lambda: lab.published(in_b), [N2])
-    assert [reaches(lab.client, each, 443).server for each in (N1, N2)] == ["a", "b"]
+    assert [reaches(lab.client, address, 443).server for address in (N1, N2)] == ["a", "b"]
     lab.api.delete(in_b)
     label(lab, in_a, {f"{K3S_PREFIX}/lbpool": "b"})
     eventually(lambda: (lab.published(in_a), answerer(lab.client, N1, 443)), ([N2], "refused"))
@@ -196,7 +196,7 @@ def test_an_unreadable_range_closes_the_service(lab):
 def test_ranges_that_kube_proxy_would_miss_make_the_mode_proxy(lab):
     service = lab.service("web", 80, loadBalancerSourceRanges=["198.51.100.0/24"])
     eventually(lambda: lab.published(service))
-    assert {each["ipMode"] for each in lab.api.get(service)["status"]["loadBalancer"]["ingress"]} == {"Proxy"}
+    assert {entry["ipMode"] for entry in lab.api.get(service)["status"]["loadBalancer"]["ingress"]} == {"Proxy"}
     assert blocked(lab.client, N1, 80)
 
 
@@ -208,7 +208,7 @@ def test_other_classes_are_left_alone(lab):
     assert not reaches(lab.client, N1, 80)
     lab.restart_agents("--own-class-only", "on", "--policy", "off", nodes=[lab.n1])
     lab.service("plain", 82, backends=lab.sandboxes)
-    assert [reaches(lab.client, each, 82).server for each in (N1, N2)] == ["refused", "web"]
+    assert [reaches(lab.client, address, 82).server for address in (N1, N2)] == ["refused", "web"]
 
 
 def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
@@ -220,7 +220,7 @@ def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
     lab.api.patch(
         service, {"metadata": {"finalizers": ["service.kubernetes.io/load-balancer-cleanup", "example.com/keep"]}}
     )
-    old_status = {"loadBalancer": {"ingress": [{"ip": each, "ipMode": "VIP"} for each in (N1, N2)]}}
+    old_status = {"loadBalancer": {"ingress": [{"ip": address, "ipMode": "VIP"} for address in (N1, N2)]}}
     before = lab.api.set_status(service, old_status)
     labels = {f"{K3S_PREFIX}/svcname": "web", f"{K3S_PREFIX}/svcnamespace": lab.namespace}
     svclb = lab.declare("svclb", labels=labels, ports=[{"containerPort": 80, "hostPort": 80}])

@@ -31,7 +31,7 @@ def test_udp_and_tcp_share_a_port_number(lab):
     lab.service("udp", "53/UDP", backends=[lab.pod("one")])
     lab.service("tcp", 53, 953, backends=[lab.pod("other")])
     found = [
-        reaches(lab.client, lab.n1.addresses[4], *each).server for each in ((53, "udp"), (53, "tcp"), (953, "tcp"))
+        reaches(lab.client, lab.n1.addresses[4], *target).server for target in ((53, "udp"), (53, "tcp"), (953, "tcp"))
     ]
     assert found == ["one", "other", "other"]
 
@@ -80,7 +80,7 @@ def test_narrowing_the_ranges_cuts_only_the_excluded_stream(lab):
         packets.open_stream(lab.client, lab.n1.addresses[6], 80) as kept,
         packets.open_stream(lab.stranger, lab.n1.addresses[6], 80) as cut,
     ):
-        assert all(packets.echoes(each) for each in (kept, cut) * 40)
+        assert all(packets.echoes(stream) for stream in (kept, cut) * 40)
         annotation = {"service.beta.kubernetes.io/load-balancer-source-ranges": f"{lab.client.addresses[6]}/128"}
         lab.api.patch(service, {"metadata": {"annotations": annotation}})
         lab.settle()
@@ -108,12 +108,12 @@ def test_a_terminating_pod_serves_until_a_ready_one_exists(lab):
 @ON_BOTH_FAMILIES
 def test_a_udp_flow_follows_its_service_from_before_it_existed(lab, version):
     old, new = lab.pod("old"), lab.pod("new")
-    with connect(lab.client, lab.n1.addresses[version], 5300, "udp", 0.2) as link:
-        assert not greeting(link)
+    with connect(lab.client, lab.n1.addresses[version], 5300, "udp", 0.2) as sock:
+        assert not greeting(sock)
         service = lab.service("dns", "5300/UDP", backends=[old])
         for backends, expected in (([old], "old"), ([new], "new"), ([], "refused"), ([old], "old")):
             lab.endpoints(service, *backends)
-            eventually(lambda: greeting(link).server, expected)
+            eventually(lambda: greeting(sock).server, expected)
 
 
 def test_a_loopback_resolver_keeps_the_hosts_queries(lab):
@@ -127,7 +127,7 @@ def test_a_host_daemon_keeps_its_port(lab):
     lab.servers.serve(lab.n1, "sshd", 22)
     service = lab.service("git", 22, backends=[lab.pod("git")])
     eventually(lambda: lab.published(service), list(lab.n2.addresses.values()))
-    eventually(lambda: any("listens on the host" in each["message"] for each in lab.api.events(service)))
+    eventually(lambda: any("listens on the host" in event["message"] for event in lab.api.events(service)))
     assert reaches(lab.client, lab.n1.addresses[4], 22).server == "sshd"
     assert reaches(lab.client, lab.n2.addresses[4], 22).server == "git"
     lab.servers.stop(lab.n1)
@@ -143,7 +143,7 @@ def test_affinity_lasts_until_its_own_backend_goes(lab, version):
         return {reaches(lab.client, lab.n1.addresses[version], 80).server for _ in range(12)}
 
     (first,) = chosen()
-    del pods[next(each for each in pods if each != first)]
+    del pods[next(name for name in pods if name != first)]
     lab.endpoints(service, *pods.values())
     assert chosen() == {first}
     del pods[first]
@@ -176,12 +176,12 @@ def destination_of_next_datagram(sink):
 @pytest.mark.parametrize("count", [3, 5, 1025])
 def test_backends_get_even_shares(lab, count):
     """The backends are addresses of one outside machine, in several slices, and the Service has no selector."""
-    targets = [f"172.30.{each // 200}.{each % 200 + 1}" for each in range(count)]
+    targets = [f"172.30.{number // 200}.{number % 200 + 1}" for number in range(count)]
     lab.stranger.ip("route replace local 172.30.0.0/16 dev lo")
     lab.n1.ip(f"route replace 172.30.0.0/16 via {lab.stranger.addresses[4]}")
     service = lab.service("wide", f"{7000 + count}/UDP", families=["IPv4"])
     for start in range(0, count, 500):
-        listed = [(each, "elsewhere") for each in targets[start : start + 500]]
+        listed = [(address, "elsewhere") for address in targets[start : start + 500]]
         lab.api.put(objects.endpoint_slice(service, 4, listed, suffix=f"-{start}"))
     lab.settle()
     draws, shares = max(3000, 12 * count), collections.Counter()
@@ -191,13 +191,13 @@ def test_backends_get_even_shares(lab, count):
         sink.settimeout(10)
         with lab.client.entered():
             for port in range(10000, 10000 + draws):
-                with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
-                    link.bind(("", port))
-                    link.sendto(b".", (lab.n1.addresses[4], 7000 + count))
+                with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+                    sock.bind(("", port))
+                    sock.sendto(b".", (lab.n1.addresses[4], 7000 + count))
                 shares[destination_of_next_datagram(sink)] += 1
     lab.n1.run("conntrack", "-D", "-p", "udp", "--dport", 7000 + count)
     mean = draws / count
-    chi_squared = sum((shares[each] - mean) ** 2 / mean for each in targets)
+    chi_squared = sum((shares[address] - mean) ** 2 / mean for address in targets)
     assert shares.keys() <= set(targets)
     assert chi_squared < count + 8 * (2 * count) ** 0.5 + 20  # Chance passes this less than once in a million runs.
 

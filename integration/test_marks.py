@@ -47,8 +47,8 @@ def test_a_foreign_mark_never_allows_however_often_policies_change(lab):
     with foreign_table(lab.n1, chain("prerouting", -150, "ct state new ct mark set 0x300")):
         for number in range(260):
             lab.policy("unrelated", {"app": "other"}, ingress=[{"ports": [{"port": 1000 + number}]}])
-            with connect(lab.client, db.addresses[4], 8080, "udp") as link:
-                link.send(b"leak")
+            with connect(lab.client, db.addresses[4], 8080, "udp") as sock:
+                sock.send(b"leak")
         assert reaches(lab.n1, db.addresses[4], protocol="udp")
     assert lab.servers.heard_with(b"leak") == []
 
@@ -58,10 +58,10 @@ def test_verdicts_and_translation_ignore_what_others_write_at_every_hook(lab, sh
     db, good, *_ = shop
     with foreign_table(lab.n1, everywhere(f"meta mark set {value}", f"ct mark set {value}")):
         assert_verdicts_and_translation(lab, *shop)
-        with packets.open_stream(good, db.addresses[4]) as link:
-            assert all(packets.echoes(link) for _ in range(40))
+        with packets.open_stream(good, db.addresses[4]) as sock:
+            assert all(packets.echoes(sock) for _ in range(40))
             lab.policy("db", {"app": "db"}, ingress=[])
-            assert not packets.echoes(link, 0.3)
+            assert not packets.echoes(sock, 0.3)
 
 
 @pytest.mark.parametrize("value", ["0x5a5a5a5a", "0xa5a5a5a5", "0"])
@@ -86,8 +86,8 @@ def test_others_see_only_the_marks_that_they_have_set(lab, shop, value):
         changed_before = counted("changed")  # By flows that were older than the table.
         assert_verdicts_and_translation(lab, *shop)
         for client, address, port in ((good, db.addresses[4], 8080), (lab.client, lab.n1.addresses[4], 81)):
-            with packets.open_stream(client, address, port) as link:
-                assert all(packets.echoes(link) for _ in range(40))
+            with packets.open_stream(client, address, port) as sock:
+                assert all(packets.echoes(sock) for _ in range(40))
         assert reaches(lab.client, lab.n1.addresses[4], 2222)
         assert counted("seen") > 1000 and counted("changed") == changed_before
 
@@ -125,18 +125,18 @@ def test_every_datagram_arrives_beside_a_full_tunnel_with_strict_reverse_paths(l
     rules = chain("prerouting", -150, "meta l4proto udp meta mark set ct mark")
     rules += chain("postrouting", -150, f"meta l4proto udp meta mark {mark} ct mark set meta mark")
     try:
-        with foreign_table(lab.n1, rules), lab.n1.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
-            link.settimeout(10)
+        with foreign_table(lab.n1, rules), lab.n1.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
+            sock.settimeout(10)
             # Unconnected, as WireGuard's is. A connected socket remembers its route, and skips the check.
-            link.sendto(b"?", (peer, 51820))
-            assert link.recv(99)
+            sock.sendto(b"?", (peer, 51820))
+            assert sock.recv(99)
             for _ in range(20):
                 packets.send(
                     lab.client,
-                    packets.ip(peer, lab.n1.addresses[4]) / UDP(sport=51820, dport=link.getsockname()[1]) / b"in",
+                    packets.ip(peer, lab.n1.addresses[4]) / UDP(sport=51820, dport=sock.getsockname()[1]) / b"in",
                 )
-            assert [link.recv(9) for _ in range(20)] == [b"in"] * 20
+            assert [sock.recv(9) for _ in range(20)] == [b"in"] * 20
     finally:
         lab.n1.sysctl("ipv4/conf/all/src_valid_mark=0", "ipv4/conf/eth0/rp_filter=0")
         lab.n1.ip(f"rule delete not fwmark {mark} table {mark}", "link delete tunnel", f"route delete {peer}/32")

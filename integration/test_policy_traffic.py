@@ -21,7 +21,7 @@ DB = {"app": "db"}
 def test_with_no_policy_everything_passes_at_once(lab):
     first = lab.pod("first", status=False)
     for other in (lab.pod("near", status=False), lab.pod("far", lab.n2, status=False)):
-        assert all(reaches(other, each) for each in first.addresses.values())
+        assert all(reaches(other, address) for address in first.addresses.values())
 
 
 def test_namespace_and_pod_selectors_follow_label_changes(lab):
@@ -75,16 +75,16 @@ def test_a_late_answer_reaches_a_pod_with_no_ingress(lab):
     lab.policy("closed", {"app": "client"}, ingress=[])
     with (
         server.socket(socket.AF_INET, socket.SOCK_DGRAM) as slow,
-        connect(client, server.addresses[4], 9000, "udp") as link,
+        connect(client, server.addresses[4], 9000, "udp") as sock,
     ):
         slow.bind(("", 9000))
         slow.settimeout(10)
-        link.send(b"?")
+        sock.send(b"?")
         _, peer = slow.recvfrom(1)
         time.sleep(3)
         lab.policy("unrelated", {"app": "client"}, ingress=[{"ports": [{"port": 1}]}])
         slow.sendto(b"!", peer)
-        assert link.recv(1) == b"!"
+        assert sock.recv(1) == b"!"
 
 
 @pytest.mark.parametrize("direction", ["ingress", "egress"])
@@ -137,7 +137,8 @@ def test_the_pods_own_node_passes_and_no_other(lab):
     lab.policy("db", DB, ingress=[{"from": [pods(app="host")]}], egress=[])
     for version, address in db.addresses.items():
         assert all(
-            reaches(lab.n1, address, source=each) for each in ("", lab.n1.addresses[version], lab.n1.networks[version])
+            reaches(lab.n1, address, source=source)
+            for source in ("", lab.n1.addresses[version], lab.n1.networks[version])
         )
         assert blocked(lab.n2, address)
     lab.policy("db", DB, ingress=[{"from": [block(f"{lab.n2.networks[4]}/32")]}])
@@ -157,12 +158,12 @@ def test_neighbour_discovery_and_path_mtu_errors_pass_full_isolation(lab):
     rule = {"ports": [{"port": 8080}, {"port": 9000, "protocol": "UDP"}]}
     lab.policy("both", ingress=[rule], egress=[rule])
     client, server = lab.pod("a"), lab.pod("b")
-    for place in (client, server):
-        place.ip("neighbour flush all")
+    for netns in (client, server):
+        netns.ip("neighbour flush all")
     assert reaches(client, server.addresses[6])
     lab.n1.ip(f"route add {lab.client.addresses[6]} dev eth0 mtu lock 1300")
-    with connect(client, lab.client.addresses[6], 9000, "udp") as link:
-        link.send(bytes(1380))
+    with connect(client, lab.client.addresses[6], 9000, "udp") as sock:
+        sock.send(bytes(1380))
         eventually(lambda: "mtu 1300" in client.run("ip", "route", "get", lab.client.addresses[6]))
     lab.n1.ip(f"route delete {lab.client.addresses[6]}")
 
@@ -174,8 +175,8 @@ def test_fragments_and_extension_headers_get_their_ports_verdict(lab, version):
     header = packets.ip(client.addresses[6], db.addresses[6]) / IPv6ExtHdrDestOpt()
     with packets.Capture(db) as capture:
         for port, fill in ((9000, b"D"), (8080, b"A")):
-            with connect(client, db.addresses[version], port, "udp") as link:
-                link.send(fill * 4000)
+            with connect(client, db.addresses[version], port, "udp") as sock:
+                sock.send(fill * 4000)
             packets.send(client, header / UDP(sport=5, dport=port) / (fill * 9))
         eventually(lambda: sorted(datagram.payload for datagram in lab.servers.heard), [b"A" * 9, b"A" * 4000])
         assert not capture.containing(b"D" * 9)
@@ -230,7 +231,7 @@ def test_a_remembered_verdict_goes_with_the_rule_or_label_that_gave_it(lab, dire
             packets.open_stream(client, server.addresses[4]) as stream,
             packets.open_stream(client, server.addresses[6], protocol="udp") as datagrams,
         ):
-            assert all(packets.echoes(link) for link in (stream, datagrams) * 5)
+            assert all(packets.echoes(sock) for sock in (stream, datagrams) * 5)
             assert client.addresses[4] in lab.n1.run("nft", f"list set inet nodegate allowed_{direction}_tcp4")
             forbid()
             assert not packets.echoes(stream, 0.3) and not packets.echoes(datagrams, 0.3)

@@ -66,12 +66,12 @@ def test_a_udp_flow_whose_sweep_has_failed_is_moved_afterwards(lab):
     # A commit of the Service's new status would need a descriptor too, and fail before any sweep.
     eventually(lambda: len(lab.published(service)), 2)
     lab.settle()
-    with traffic.connect(lab.client, lab.n1.addresses[4], 53, "udp", 0.5) as link:
-        assert traffic.greeting(link).server == "old"
+    with traffic.connect(lab.client, lab.n1.addresses[4], 53, "udp", 0.5) as sock:
+        assert traffic.greeting(sock).server == "old"
         with no_file_descriptors(lab.n1.agent):
             lab.api.put(objects.endpoint_slice(service, 4, [(new.addresses[4], "n1", {})], 8080))
             eventually(lambda: "cannot clear stale connections" in lab.n1.agent.log)
-        eventually(lambda: traffic.greeting(link).server, "new")
+        eventually(lambda: traffic.greeting(sock).server, "new")
 
 
 def test_a_manifest_written_while_the_agent_has_no_file_descriptor_is_read_afterwards(lab):

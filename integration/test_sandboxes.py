@@ -88,7 +88,7 @@ def test_after_a_reboot_swapped_addresses_keep_their_pods_rights(lab, db):
             pool.submit(lab.sandbox_for(pod.object, lab.n1).add, *other.addresses.values()) for pod, other in pairs
         ]
         lab.n1.agent.start()
-        good, bad = (each.result() for each in waiting)
+        good, bad = (future.result() for future in waiting)
     for address in db.addresses.values():
         assert reaches(good, address) and blocked(bad, address)
 
@@ -155,7 +155,7 @@ def test_pods_without_an_add_are_adopted_and_their_forbidden_streams_cut(lab, db
 
 def test_an_isolated_neighbour_hears_no_link_local_broadcast_multicast_or_tagged_frame(lab):
     lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(app="good")]}])
-    db, witness, bad, good = (lab.pod(each) for each in ("db", "witness", "bad", "good"))
+    db, witness, bad, good = (lab.pod(name) for name in ("db", "witness", "bad", "good"))
 
     def link_local(pod):
         _name, _state, cidr, *_ = pod.run("ip", "-6", "-br", "address", "show", "eth0", "scope", "link").split()
@@ -164,10 +164,10 @@ def test_an_isolated_neighbour_hears_no_link_local_broadcast_multicast_or_tagged
     with packets.Capture(db) as isolated, packets.Capture(witness) as open_pod:
         targets = ("10.42.1.255", "255.255.255.255", "224.0.0.1", "ff02::1", link_local(db), link_local(witness))
         for target in targets:
-            with bad.socket(socket.AF_INET6 if ":" in target else socket.AF_INET, socket.SOCK_DGRAM) as link:
-                link.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-                link.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
-                link.sendto(b"sneak", (target, 8080))
+            with bad.socket(socket.AF_INET6 if ":" in target else socket.AF_INET, socket.SOCK_DGRAM) as sock:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+                sock.sendto(b"sneak", (target, 8080))
         frame = Ether(src=packets.mac_of(bad), dst=packets.mac_of(db))
         inner = packets.ip(bad.addresses[4], db.addresses[4]) / UDP(dport=8080) / b"sneak"
         packets.send_frame(bad, frame / Dot1Q(vlan=0) / inner)
@@ -185,7 +185,7 @@ def test_with_no_pod_cidr_the_bridge_is_the_gate(lab):
     known, unknown = lab.pod("known"), lab.declare("unknown").wire()
     try:
         assert reaches(lab.pod("other"), known.addresses[6])
-        assert all(blocked(unknown, each) for each in known.addresses.values())
+        assert all(blocked(unknown, address) for address in known.addresses.values())
     finally:
         lab.api.delete(lab.n1.object)
         lab.api.create(objects.node("n1", lab.n1.pod_cidrs, lab.n1.addresses.values()))
@@ -205,7 +205,7 @@ def test_a_late_status_takes_no_address_from_a_live_sandbox(lab, db):
     new = lab.pod("new", addresses=first.addresses.values())
     lab.show_status(first)
     lab.settle()
-    assert [each["name"] for each in lab.n1.agent.status()["pods"]] == [new.key]
+    assert [pod["name"] for pod in lab.n1.agent.status()["pods"]] == [new.key]
     assert blocked(new, db.addresses[4]) and reaches(db, new.addresses[4])
 
 

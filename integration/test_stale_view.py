@@ -152,9 +152,9 @@ def test_healthy_watches_cost_few_requests_and_no_list_of_everything(lab, proxy)
 
 def ask_n1(lab, pod):
     question = {"uid": pod.object["metadata"]["uid"], "addresses": [pod.addresses[4]]}
-    with traffic.connect(lab.n2, lab.n1.addresses[4], names.PEER_PORT, seconds=20) as link:
-        link.sendall(json.dumps(question).encode() + b"\n")
-        return json.loads(link.makefile().readline())["applied"]
+    with traffic.connect(lab.n2, lab.n1.addresses[4], names.PEER_PORT, seconds=20) as sock:
+        sock.sendall(json.dumps(question).encode() + b"\n")
+        return json.loads(sock.makefile().readline())["applied"]
 
 
 def test_a_server_that_never_answers_is_reported_and_the_stale_agent_confirms_nothing(lab, proxy):

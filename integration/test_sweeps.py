@@ -48,9 +48,9 @@ class Scene:
 
     def open_flow(self, expected_backend):
         """Return its source port."""
-        with connect(self.client, self.node.addresses[4], 53, "udp") as link:
-            assert greeting(link).server == expected_backend
-            return link.getsockname()[1]
+        with connect(self.client, self.node.addresses[4], 53, "udp") as sock:
+            assert greeting(sock).server == expected_backend
+            return sock.getsockname()[1]
 
     def tracked_source_ports(self):
         return {flow.original.source_port for flow in conntrack.everything() if flow.original.destination_port == 53}

@@ -58,21 +58,21 @@ def test_untracked_packets_between_pods_get_their_flows_verdict(lab, version):
         foreign_table(
             lab.n1, "".join(chain(hook, -300, "meta l4proto udp notrack") for hook in ("prerouting", "output"))
         ),
-        packets.open_stream(good, db.addresses[version], protocol="udp") as link,
+        packets.open_stream(good, db.addresses[version], protocol="udp") as sock,
     ):
         assert blocked(bad, db.addresses[version], protocol="udp")
         # It looks like an answer to a request that would be allowed, but there was no such request.
         packets.send(
             bad, packets.ip(bad.addresses[version], good.addresses[version]) / UDP(sport=8080, dport=8080) / b"x"
         )
-        assert packets.echoes(link) and reaches(lab.n1, good.addresses[version], protocol="udp")
+        assert packets.echoes(sock) and reaches(lab.n1, good.addresses[version], protocol="udp")
         assert not heard(lab, "good", b"x")
         lab.policy("db", {"app": "db"}, ingress=[], egress=[])
-        answer = UDP(sport=8080, dport=link.getsockname()[1]) / b"late"
+        answer = UDP(sport=8080, dport=sock.getsockname()[1]) / b"late"
         packets.send(db, packets.ip(db.addresses[version], good.addresses[version]) / answer)
-        assert not packets.echoes(link, 0.3)
+        assert not packets.echoes(sock, 0.3)
         with pytest.raises(TimeoutError):
-            link.recv(99)
+            sock.recv(99)
 
 
 @contextlib.contextmanager
@@ -80,8 +80,8 @@ def ftp_transfer(client, server, passive):
     """Yields both ends of a data connection that was announced on port 21."""
     with contextlib.ExitStack() as stack:
 
-        def listen(place, port):
-            listener = stack.enter_context(place.socket(socket.AF_INET, socket.SOCK_STREAM))
+        def listen(netns, port):
+            listener = stack.enter_context(netns.socket(socket.AF_INET, socket.SOCK_STREAM))
             listener.bind(("", port))
             listener.listen()
             listener.settimeout(10)
@@ -157,9 +157,9 @@ class MdnsListener(contextlib.AbstractContextManager):
 
 
 def announce(pod, version):
-    with pod.socket(FAMILIES[version], socket.SOCK_DGRAM) as link:
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
-        link.sendto(pod.name.encode(), (MDNS[version], 5353))
+    with pod.socket(FAMILIES[version], socket.SOCK_DGRAM) as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+        sock.sendto(pod.name.encode(), (MDNS[version], 5353))
 
 
 @pytest.mark.parametrize("version", [4, 6])

@@ -122,8 +122,8 @@ def assert_first_packets_are_right(lab, stage):
 
         successor = lab.pod(f"successor-{name}", node, status=False, addresses=job.addresses.values())
         for address in server.addresses.values():
-            with traffic.connect(successor, address, 8080, "udp") as link:
-                link.send(b"inherited")
+            with traffic.connect(successor, address, 8080, "udp") as sock:
+                sock.send(b"inherited")
             assert reaches(other_node, address, protocol="udp")  # So the server has read all that came before.
         assert lab.servers.heard_with(b"inherited") == []
 

@@ -14,7 +14,7 @@ POOLS = (
     "tiny=192.168.50.220/32",
     "bgp=198.51.100.1/32,2001:db8::1/128",
 )
-LAB = {"nodes": 3, "flags": (*(f"--address-pool={each}" for each in POOLS), "--routed-pool=bgp")}
+LAB = {"nodes": 3, "flags": (*(f"--address-pool={definition}" for definition in POOLS), "--routed-pool=bgp")}
 IPV4_ONLY = {"families": ["IPv4"]}
 
 
@@ -23,7 +23,7 @@ def pool(name):
 
 
 def owners(lab, address):
-    return [each for each in lab.nodes if f" {address}/" in each.run("ip", "-o", "address")]
+    return [node for node in lab.nodes if f" {address}/" in node.run("ip", "-o", "address")]
 
 
 def owner(lab, address):
@@ -88,8 +88,8 @@ def test_an_address_is_released_at_once_and_kept_across_restarts(lab):
 
 def test_an_address_outside_every_pool_is_served_on_the_nodes(lab):
     service, _ = served(lab, loadBalancerIP="203.0.113.5", **IPV4_ONLY)
-    eventually(lambda: lab.published(service), [each.addresses[4] for each in lab.nodes])
-    eventually(lambda: any("is in no pool" in each["message"] for each in lab.api.events(service)))
+    eventually(lambda: lab.published(service), [node.addresses[4] for node in lab.nodes])
+    eventually(lambda: any("is in no pool" in event["message"] for event in lab.api.events(service)))
 
 
 def test_addresses_spread_and_local_follows_its_endpoint(lab):
@@ -98,7 +98,7 @@ def test_addresses_spread_and_local_follows_its_endpoint(lab):
     for number in range(5):
         _, published = served(lab, f"s{number}", backends=[pod])
         addresses += published
-    assert len({owner(lab, each).name for each in addresses}) > 1
+    assert len({owner(lab, address).name for address in addresses}) > 1
     service, (address, _) = served(lab, backends=[pod], externalTrafficPolicy="Local", **pool("lan"))
     assert owner(lab, address) is lab.n1 and reaches(lab.client, address, 80).client == lab.client.addresses[4]
     lab.endpoints(service, lab.pod("moved", lab.n2))
@@ -108,7 +108,7 @@ def test_addresses_spread_and_local_follows_its_endpoint(lab):
 @pytest.mark.parametrize("fault", ["link", "partition"])
 def test_another_node_takes_over_without_the_api_server_and_one_owner_remains(lab, fault):
     _, addresses = served(
-        lab, backends=[lab.pod(each.name, each) for each in lab.nodes], externalTrafficPolicy="Local", **pool("lan")
+        lab, backends=[lab.pod(node.name, node) for node in lab.nodes], externalTrafficPolicy="Local", **pool("lan")
     )
     lab.settle()
     lab.api.process.send_signal(signal.SIGSTOP)
@@ -118,7 +118,7 @@ def test_another_node_takes_over_without_the_api_server_and_one_owner_remains(la
             eventually(lambda address=address: answerer(lab.client, address, 80), first.name)
             lab.network.switch.ip(f"link set {first.switch_interface} {'down' if fault == 'link' else 'nomaster'}")
             try:
-                others = {each.name for each in lab.nodes} - {first.name}
+                others = {node.name for node in lab.nodes} - {first.name}
                 eventually(lambda address=address, others=others: answerer(lab.client, address, 80) in others)
             finally:
                 lab.network.switch.ip(f"link set {first.switch_interface} master switch up")
@@ -137,14 +137,14 @@ def test_shrinking_a_pool_says_whom_it_affects(lab):
     lab.restart_agents()
     lab.flags = flags
     eventually(lambda: (lab.published(service), owners(lab, old)), (["192.168.50.208"], []), 60)
-    eventually(lambda: any(f"{old} is no longer in any pool" in each["message"] for each in lab.api.events(service)))
+    eventually(lambda: any(f"{old} is no longer in any pool" in event["message"] for event in lab.api.events(service)))
 
 
 def test_bird_exports_a_routed_pool(lab):
-    def bird(place, name, config):
+    def bird(netns, name, config):
         path = lab.network.folder / name
         path.write_text(config)
-        lab.processes.append(place.start("bird", "-f", "-c", path, "-s", f"{path}.ctl"))
+        lab.processes.append(netns.start("bird", "-f", "-c", path, "-s", f"{path}.ctl"))
 
     router, example = lab.client, (ROOT / "examples/bird.conf").read_text()
     example = example.replace("192.0.2.1", router.addresses[4]).replace("2001:db8:ffff::1", router.addresses[6])
@@ -154,7 +154,7 @@ def test_bird_exports_a_routed_pool(lab):
         for node in lab.nodes
         for version, address in node.addresses.items()
     )
-    kernels = "".join(f"protocol kernel {{ ipv{each} {{ export all; }}; }}\n" for each in (4, 6))
+    kernels = "".join(f"protocol kernel {{ ipv{version} {{ export all; }}; }}\n" for version in (4, 6))
     bird(router, "router", f"router id 1.1.1.1; protocol device {{}}\n{kernels}{peers}")
     for node in lab.nodes:
         bird(node, f"bird-{node.name}", f"router id {node.addresses[4]};\n{example}")

@@ -111,7 +111,7 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
     eventually(lambda: "no network configuration yet" in node.agent.get("/readyz").body, seconds=60)
 
     def chain():
-        return [each["type"] for each in json.loads(min(conf.glob("*.conflist")).read_text())["plugins"]]
+        return [plugin["type"] for plugin in json.loads(min(conf.glob("*.conflist")).read_text())["plugins"]]
 
     (conf / "10-flannel.conflist").write_text(json.dumps(FLANNEL))
     node.agent.wait_ready()
@@ -143,9 +143,9 @@ def test_klipper_containers_share_a_namespace(node):
     for port, protocol in ((80, "tcp"), (8, "tcp"), (80, "udp")) * 2:
         eventually(partial(answerer, node.client, node.addresses[4], port, protocol), protocol)
     assert blocked(node.stranger, node.addresses[4], 80)
-    for each in processes:
-        each.terminate()
-    assert "IPv6 is skipped" in processes[0].communicate()[1] and [each.wait() for each in processes] == [0, 0, 0]
+    for process in processes:
+        process.terminate()
+    assert "IPv6 is skipped" in processes[0].communicate()[1] and [process.wait() for process in processes] == [0, 0, 0]
     assert "SRC_PORT" in node.attempt(installed("nodegate"), "klipper", env=both).stderr
 
 

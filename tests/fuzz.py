@@ -36,7 +36,7 @@ def peer(data):
 def nflog(data):
     from nodegate_dataplane.netlink import nflog
 
-    assert all(0 <= each.destination_port < 65536 for each in nflog.parse(data))
+    assert all(0 <= packet.destination_port < 65536 for packet in nflog.parse(data))
 
 
 def manifests(data):
@@ -44,7 +44,7 @@ def manifests(data):
     from nodegate.sources.files.documents import read_bytes
 
     with contextlib.suppress(Problem):
-        assert all(each.found.key for each in read_bytes(data, "file"))
+        assert all(document.found.key for document in read_bytes(data, "file"))
 
 
 _RESULT = {
@@ -68,7 +68,7 @@ SEEDS = {
     ],
     peer: [b'{"uid": "u", "sandbox": "s", "addresses": ["10.0.0.2"]}'],
     nflog: [struct.pack("=IHHII", 16 + len(_LOGGED), _NFULNL_MSG_PACKET, 0, 0, 0) + _LOGGED],
-    manifests: [each.read_bytes() for each in sorted((Path(__file__).parents[1] / "examples/demo").iterdir())],
+    manifests: [path.read_bytes() for path in sorted((Path(__file__).parents[1] / "examples/demo").iterdir())],
 }
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def namespace(name, labels=None):
 
 
 def node(name, cidrs=(), addresses=(), labels=None):
-    status = {"addresses": [{"type": "InternalIP", "address": each} for each in addresses]}
+    status = {"addresses": [{"type": "InternalIP", "address": address} for address in addresses]}
     status["conditions"] = [{"type": "Ready", "status": "True"}]
     spec = {"podCIDR": cidrs[0], "podCIDRs": list(cidrs)} if cidrs else {}
     return {"apiVersion": "v1", "kind": "Node", "metadata": meta(name, labels), "spec": spec, "status": status}

@@ -146,9 +146,9 @@ class ApiServer:
 
     def close(self):
         """End every process for good."""
-        for each in (self.process, self._etcd, *self._controllers):
-            each.kill()
-            each.wait()
+        for process in (self.process, self._etcd, *self._controllers):
+            process.kill()
+            process.wait()
 
     def kubeconfig(self, token, port=PORT, name=None):
         """Write a kubeconfig for one of the tokens in `_USERS`, and return its path."""
@@ -177,12 +177,12 @@ class ApiServer:
     def _connection(self):
         """Each thread has its own connection, and makes a new one after the server has restarted."""
         if getattr(self._local, "process", None) is not self.process:
-            link = traffic.connect(self.switch, ADDRESS, PORT, seconds=90)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock = traffic.connect(self.switch, ADDRESS, PORT, seconds=90)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._local.connection = http.client.HTTPConnection(ADDRESS)
             self._local.connection.auto_open = False
             self._local.connection.sock = ssl.create_default_context(cafile=self.crt).wrap_socket(
-                link, server_hostname=ADDRESS
+                sock, server_hostname=ADDRESS
             )
             self._local.process = self.process
         return self._local.connection

@@ -44,10 +44,10 @@ def verdicts_hold(lab):
     with contextlib.ExitStack() as stack:
         streams = (packets.open_stream(good, db.addresses[6]), packets.open_stream(lab.client, lab.n1.addresses[4], 80))
         denied = stack.enter_context(connect(bad, db.addresses[4], 8080, "udp"))
-        for each in streams:
-            stack.enter_context(each)
+        for stream in streams:
+            stack.enter_context(stream)
         echoing = stack.enter_context(
-            packets.Repeating(lambda: all(packets.echoes(each, 30) for each in streams), 0.02)
+            packets.Repeating(lambda: all(packets.echoes(stream, 30) for stream in streams), 0.02)
         )
         sending = stack.enter_context(packets.Repeating(lambda: denied.send(b"leak")))
         yield db, good, bad

@@ -51,19 +51,19 @@ def eventually(read, expected=True, seconds=30):
     return found
 
 
-def reaches(place, address, port=8080, protocol="tcp", **options):
+def reaches(netns, address, port=8080, protocol="tcp", **options):
     """Try once, and return the `Answer`, which is true if a server answered. It waits long, for busy machines."""
-    return probe(place, address, port, protocol, 10, **options)
+    return probe(netns, address, port, protocol, 10, **options)
 
 
-def blocked(place, address, port=8080, protocol="tcp", **options):
+def blocked(netns, address, port=8080, protocol="tcp", **options):
     """Try once, and return whether nothing came back. A refusal is an answer, so it does not count."""
-    return probe(place, address, port, protocol, 0.2, **options).server is Failure.SILENT
+    return probe(netns, address, port, protocol, 0.2, **options).server is Failure.SILENT
 
 
-def answerer(place, address, port, protocol="tcp"):
+def answerer(netns, address, port, protocol="tcp"):
     """Try once and briefly, for use inside `eventually`. Return the server's name, `refused` or `no answer`."""
-    return probe(place, address, port, protocol, 0.5).server
+    return probe(netns, address, port, protocol, 0.5).server
 
 
 class Lab:
@@ -233,7 +233,7 @@ class Lab:
     def published(self, service):
         """Return the addresses in the Service's status now. The leader writes them later, so use `eventually`."""
         self.api.written.add("Service")  # By the leader, and the other agents have yet to see it.
-        return [each.get("ip") for each in self.api.get(service)["status"]["loadBalancer"].get("ingress", ())]
+        return [entry.get("ip") for entry in self.api.get(service)["status"]["loadBalancer"].get("ingress", ())]
 
     def condition(self, service):
         """Return the first condition in the Service's status, or an empty dict."""
@@ -242,7 +242,7 @@ class Lab:
 
     def reasons(self, body):
         """Return the reasons of nodegate's Events about an object."""
-        return [each["reason"] for each in self.api.events(body) if each["source"].get("component") == "nodegate"]
+        return [event["reason"] for event in self.api.events(body) if event["source"].get("component") == "nodegate"]
 
     def command(self, *arguments, node=None):
         """Run `nodegate` with these arguments on a node, by default n1. Return the `CompletedProcess`."""
@@ -271,8 +271,8 @@ class Lab:
         """Remove what a test has made, and give the next a namespace of its own."""
         for namespace, path in itertools.product(self.namespaces, _CLEARED_COLLECTIONS):
             self.api.call("DELETE", path.format(f"namespaces/{namespace}") + "?gracePeriodSeconds=0")
-        for each in (*self.nodes, self.client, self.stranger):
-            self.servers.stop(each)
+        for netns in (*self.nodes, self.client, self.stranger):
+            self.servers.stop(netns)
         for sandbox in list(self.sandboxes):
             with contextlib.suppress(Problem):
                 self.stop(sandbox)
@@ -282,7 +282,7 @@ class Lab:
         self.namespaces.clear()
         self.namespace = self.add_namespace()
         self.api.written |= self._markers.keys()
-        changed = [n for n in self.nodes if n.agent.flags != self.flags or not n.agent.process]
+        changed = [node for node in self.nodes if node.agent.flags != self.flags or not node.agent.process]
         if changed:
             self.restart_agents(nodes=changed)
         self.settle()
@@ -297,11 +297,11 @@ class Lab:
         """End every process and namespace of the cluster."""
         for node in self.nodes:
             node.agent.stop()
-        for each in self.processes:
-            each.kill()
-            each.wait()
+        for process in self.processes:
+            process.kill()
+            process.wait()
         self.servers.close()
-        for each in self.sandboxes:
-            each.close()
+        for sandbox in self.sandboxes:
+            sandbox.close()
         self.api.close()
         self.network.close()

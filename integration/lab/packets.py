@@ -19,27 +19,27 @@ def ip(source, target, **fields):
     return (IPv6 if ":" in target else IP)(src=source, dst=target, **fields)
 
 
-def mac_of(place, interface="eth0"):
-    return place.run("ip", "-br", "link", "show", interface).split()[2]
+def mac_of(netns, interface="eth0"):
+    return netns.run("ip", "-br", "link", "show", interface).split()[2]
 
 
-def send_frame(place, frame):
-    with place.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
-        link.sendto(bytes(frame), ("eth0", 0))
+def send_frame(netns, frame):
+    with netns.socket(socket.AF_PACKET, socket.SOCK_RAW) as sock:
+        sock.sendto(bytes(frame), ("eth0", 0))
 
 
-def send(place, packet):
+def send(netns, packet):
     """Route a whole IP packet, whatever its source says."""
     family = socket.AF_INET6 if packet.version == 6 else socket.AF_INET
-    with place.socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW) as link:
-        link.sendto(bytes(packet), (packet.dst, 0))
+    with netns.socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW) as sock:
+        sock.sendto(bytes(packet), (packet.dst, 0))
 
 
 class Capture(contextlib.AbstractContextManager):
     """What arrives at eth0 in a network namespace."""
 
-    def __init__(self, place):
-        self._socket = place.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    def __init__(self, netns):
+        self._socket = netns.socket(socket.AF_PACKET, socket.SOCK_RAW)
         self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 8 << 20)
         self._socket.bind(("eth0", socket.ETH_P_ALL))
         self._socket.setblocking(False)
@@ -55,23 +55,23 @@ class Capture(contextlib.AbstractContextManager):
                 frame, (_interface, _protocol, packet_type, *_) = self._socket.recvfrom(1 << 17)
                 if packet_type != socket.PACKET_OUTGOING:
                     self._frames.append(frame)
-        return [Ether(each) for each in self._frames if payload in each]
+        return [Ether(frame) for frame in self._frames if payload in frame]
 
 
-def echoes(link, seconds=10):
+def echoes(sock, seconds=10):
     """Whether an open connection, or a UDP flow, still works."""
-    link.settimeout(seconds)
+    sock.settimeout(seconds)
     try:
-        link.send(b"ping")
-        return link.recv(4096).endswith(b"ping")
+        sock.send(b"ping")
+        return sock.recv(4096).endswith(b"ping")
     except OSError:
         return False
 
 
-def open_stream(place, address, port=8080, protocol="tcp"):
-    link = traffic.connect(place, address, port, protocol, 10)
-    assert traffic.greeting(link)
-    return link
+def open_stream(netns, address, port=8080, protocol="tcp"):
+    sock = traffic.connect(netns, address, port, protocol, 10)
+    assert traffic.greeting(sock)
+    return sock
 
 
 class Repeating(contextlib.AbstractContextManager):
@@ -98,7 +98,9 @@ class Repeating(contextlib.AbstractContextManager):
 
 def rules(node):
     """Our tables, without what changes by itself: counters, what packets add, and the order of things."""
-    text = "".join(node.attempt("nft", "-s", "list", "table", each, "nodegate").stdout for each in ("inet", "bridge"))
+    text = "".join(
+        node.attempt("nft", "-s", "list", "table", family, "nodegate").stdout for family in ("inet", "bridge")
+    )
     text = re.sub(r"offset \d+ \. ct original", "GENERATION . ct original", text)
     text = re.sub(r"(flags dynamic[^}]*?)\t\telements = \{[^}]*\}\n", r"\1", text)
     blocks = re.findall(r"^\t((?:set|map|chain) \S+) \{\n(.*?)^\t\}$", text, re.DOTALL | re.MULTILINE)

@@ -160,8 +160,8 @@ def _try_denied(paths):
     """Send a datagram and a SYN along each path, and return the paths on which a TCP server answered."""
     answered = []
     for client, address, port in paths:
-        with traffic.connect(client, address, port, "udp") as link:
-            link.send(_LEAK)
+        with traffic.connect(client, address, port, "udp") as sock:
+            sock.send(_LEAK)
         if traffic.probe(client, address, port, "tcp", 0.003):
             answered.append((address, port))
     return answered

@@ -81,12 +81,12 @@ class Netns:
     def start(self, *command: object, **options: Any) -> subprocess.Popen[str]:
         """Start a command, and do not wait for it."""
         with self.entered():
-            return subprocess.Popen([str(each) for each in command], text=True, **options)
+            return subprocess.Popen([str(argument) for argument in command], text=True, **options)
 
     def attempt(self, *command: object, **options: Any) -> subprocess.CompletedProcess[str]:
         """Run a command that is allowed to fail."""
         with self.entered():
-            return subprocess.run([str(each) for each in command], capture_output=True, text=True, **options)
+            return subprocess.run([str(argument) for argument in command], capture_output=True, text=True, **options)
 
     def run(self, *command: object, **options: Any) -> str:
         """Run a command that must succeed, and return its output."""

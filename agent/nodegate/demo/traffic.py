@@ -54,25 +54,25 @@ class Servers:
         self._closed = False
         threading.Thread(target=self._run, daemon=True).start()
 
-    def serve(self, place: Netns, name: str, port: int, protocol: str = "tcp", address: str = "::") -> None:
-        listener = place.socket(FAMILIES[nets.version(address)], KINDS[protocol])
+    def serve(self, netns: Netns, name: str, port: int, protocol: str = "tcp", address: str = "::") -> None:
+        listener = netns.socket(FAMILIES[nets.version(address)], KINDS[protocol])
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((address, port))
         if protocol == "tcp":
             listener.listen(1024)
         handle = self._accept if protocol == "tcp" else self._reply
         with self._lock:
-            self._watch(listener, place, partial(handle, name, port))
+            self._watch(listener, netns, partial(handle, name, port))
 
-    def _watch(self, link: socket.socket, place: Netns, handle: Callable[[socket.socket], None]) -> None:
-        link.setblocking(False)
-        self._netns_of[link] = place
-        self._selector.register(link, selectors.EVENT_READ, partial(handle, link))
+    def _watch(self, sock: socket.socket, netns: Netns, handle: Callable[[socket.socket], None]) -> None:
+        sock.setblocking(False)
+        self._netns_of[sock] = netns
+        self._selector.register(sock, selectors.EVENT_READ, partial(handle, sock))
 
-    def _drop(self, link: socket.socket) -> None:
-        del self._netns_of[link]
-        self._selector.unregister(link)
-        link.close()
+    def _drop(self, sock: socket.socket) -> None:
+        del self._netns_of[sock]
+        self._selector.unregister(sock)
+        sock.close()
 
     def _run(self) -> None:
         while not self._closed:
@@ -108,31 +108,31 @@ def _plain_address(peer: tuple[str, int]) -> str:
 
 
 def connect(
-    place: Netns, address: str, port: int, protocol: str = "tcp", seconds: float = 5, source: str = ""
+    netns: Netns, address: str, port: int, protocol: str = "tcp", seconds: float = 5, source: str = ""
 ) -> socket.socket:
-    link = place.socket(FAMILIES[nets.version(address)], KINDS[protocol])
+    sock = netns.socket(FAMILIES[nets.version(address)], KINDS[protocol])
     try:
-        link.settimeout(seconds)
+        sock.settimeout(seconds)
         if source:
-            link.bind((source, 0))
-        link.connect((address, port))
+            sock.bind((source, 0))
+        sock.connect((address, port))
     except OSError:
-        link.close()
+        sock.close()
         raise
-    return link
+    return sock
 
 
-def greeting(link: socket.socket) -> Answer:
+def greeting(sock: socket.socket) -> Answer:
     """Read a TCP server's greeting, or send a datagram and read the answer."""
     try:
-        if link.type == socket.SOCK_DGRAM:
-            link.send(b"?")
-        first_line, _, _ = link.recv(_MAX_DATAGRAM).partition(b"\n")
+        if sock.type == socket.SOCK_DGRAM:
+            sock.send(b"?")
+        first_line, _, _ = sock.recv(_MAX_DATAGRAM).partition(b"\n")
     except OSError as error:
         return _failure(error)
     match first_line.decode().split():
         case [server, port, client]:
-            return Answer(server, client, int(port), _retransmissions(link))
+            return Answer(server, client, int(port), _retransmissions(sock))
         case _:
             return Answer(Failure.REFUSED)
 
@@ -144,11 +144,11 @@ def _retransmissions(sock: socket.socket) -> int:
     return int.from_bytes(tcp_info[_TCPI_TOTAL_RETRANS], sys.byteorder)
 
 
-def probe(place: Netns, address: str, port: int, protocol: str = "tcp", seconds: float = 5, source: str = "") -> Answer:
+def probe(netns: Netns, address: str, port: int, protocol: str = "tcp", seconds: float = 5, source: str = "") -> Answer:
     """Connect once, and return who answered."""
     try:
-        with connect(place, address, port, protocol, seconds, source) as link:
-            return greeting(link)
+        with connect(netns, address, port, protocol, seconds, source) as sock:
+            return greeting(sock)
     except OSError as error:
         return _failure(error)
 
