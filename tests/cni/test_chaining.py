@@ -9,12 +9,12 @@ from nodegate.cni import chaining
 
 def write(path, *types, **more):
     path.write_text(
-        json.dumps({"name": "net", "cniVersion": "1.0.0", "plugins": [{"type": each} for each in types]} | more)
+        json.dumps({"name": "net", "cniVersion": "1.0.0", "plugins": [{"type": name} for name in types]} | more)
     )
 
 
 def types(path):
-    return [each["type"] for each in json.loads(path.read_text())["plugins"]]
+    return [plugin["type"] for plugin in json.loads(path.read_text())["plugins"]]
 
 
 def test_flannels_file_is_shadowed_and_the_shadow_follows_it(tmp_path):
@@ -35,7 +35,8 @@ def test_flannels_file_is_shadowed_and_the_shadow_follows_it(tmp_path):
 
 
 def test_another_list_is_edited_in_place_and_restored(tmp_path):
-    write(path := tmp_path / "10-other.conflist", "bridge", extra={"kept": 1})
+    path = tmp_path / "10-other.conflist"
+    write(path, "bridge", extra={"kept": 1})
     before = json.loads(path.read_text())
     chaining.chain(tmp_path, "/run/x")
     assert types(path) == ["bridge", "nodegate-cni"] and list(tmp_path.iterdir()) == [path]
@@ -50,7 +51,8 @@ def test_a_lone_plugin_gets_a_list(tmp_path):
 
 
 def test_multus_is_never_copied(tmp_path):
-    write(default := tmp_path / "10-flannel.conflist", "flannel")
+    default = tmp_path / "10-flannel.conflist"
+    write(default, "flannel")
     multus = tmp_path / "00-multus.conf"
     multus.write_text(json.dumps({"type": "multus", "delegates": [json.loads(default.read_text())]}))
     chaining.chain(tmp_path, "/run/x")
@@ -63,7 +65,8 @@ def test_multus_is_never_copied(tmp_path):
 
 
 def test_a_version_that_cannot_chain_is_left_alone(tmp_path):
-    write(path := tmp_path / "10-old.conflist", "bridge", cniVersion="0.2.0")
+    path = tmp_path / "10-old.conflist"
+    write(path, "bridge", cniVersion="0.2.0")
     with pytest.raises(chaining.NotChained, match="cniVersion"):
         chaining.chain(tmp_path, "/run/x")
     assert types(path) == ["bridge"]

@@ -1,4 +1,8 @@
-"""Puts the plugin on a host that may have no Python: an interpreter, its libraries, and two launchers."""
+"""Puts the plugin on a host that may have no Python.
+
+A *bundle* is a folder with an interpreter, its dynamic loader, and the modules and shared libraries that the plugin
+and the removal load. Two shell scripts beside the other CNI plugins, the *launchers*, run those from the bundle.
+"""
 
 import hashlib
 import json
@@ -15,7 +19,8 @@ import nodegate_dataplane
 
 from . import chaining, files, removal
 
-_LIBRARY = f"lib/python{sys.version_info.major}.{sys.version_info.minor}"
+_PYTHON_LIB = f"lib/python{sys.version_info.major}.{sys.version_info.minor}"
+_EXECUTABLE = 0o755
 # Asks a bare interpreter what the plugin and the removal really load.
 _PROBE = """
 import sys
@@ -23,71 +28,95 @@ sys.path += sys.argv[1:]
 if sys.version_info >= (3, 15):  # Its standard library imports some modules only when they are first used.
     sys.set_lazy_imports_filter(lambda *_: False)
 import nodegate.cni.removal, encodings.utf_8, encodings.ascii, encodings.latin_1, json, runpy
-modules = {name: each.__file__ for name, each in sys.modules.items() if getattr(each, "__file__", None)}
+modules = {name: module.__file__ for name, module in sys.modules.items() if getattr(module, "__file__", None)}
 mapped = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")}
-print(json.dumps([modules, sorted(each for each in mapped if each.startswith("/") and ".so" in each)]))
+print(json.dumps([modules, sorted(path for path in mapped if path.startswith("/") and ".so" in path)]))
 """
 
 
-def _contents() -> dict[str, Path]:
-    interpreter = Path(sys.executable).resolve()
-    roots = (str(Path(each.__path__[0]).parent) for each in (nodegate, nodegate_dataplane))
-    probe = subprocess.run([interpreter, "-I", "-S", "-B", "-c", _PROBE, *roots], capture_output=True, check=True)
-    modules, libraries = json.loads(probe.stdout)
-    contents = {"bin/python": interpreter}
-    for name, source in modules.items():
-        path = Path(source)
-        if path.suffix == ".so":
-            contents[f"{_LIBRARY}/lib-dynload/{path.name}"] = path
-        elif name != "os.path":
-            contents[f"{_LIBRARY}/{name.replace('.', '/')}{'/__init__' * (path.stem == '__init__')}.pyc"] = path
-    for library in (Path(each) for each in libraries if each not in modules.values()):
-        if library.name.startswith("ld-"):
-            contents["bin/loader"] = library
-        else:
-            # The loader asks for a library by one of its shorter names.
-            aliases = library.parent.glob(f"{library.name.partition('.so')[0]}.so.*")
-            contents |= {f"lib/{each.name}": library for each in (library, *aliases) if each.resolve() == library}
-    return contents
-
-
-def _build(contents: dict[str, Path], target: Path) -> None:
-    draft = target.with_name("draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    (draft / _LIBRARY / "lib-dynload").mkdir(parents=True)
-    for name, source in contents.items():
-        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-        if name.endswith(".pyc"):
-            py_compile.compile(str(source), str(draft / name), doraise=True)
-        else:
-            shutil.copy(source, draft / name)
-        with open(draft / name, "rb") as written:
-            os.fsync(written.fileno())
-    draft.rename(target)
-
-
-def _launcher(bundle: Path, program: str, *arguments: object) -> bytes:
-    place = f'"${{0%/*}}"/{removal.BUNDLES}/{bundle.name}'
-    command = f'"$d"/bin/loader --library-path "$d"/lib "$d"/bin/python -I -S {program}'
-    return f"#!/bin/sh\nd={place}; exec {command} {shlex.join(map(str, arguments))}\n".encode()
+type _Contents = dict[str, Path]  # For each file of a bundle, the file that it is copied or compiled from.
 
 
 def install(bin_dir: Path, conf_dir: Path, run_dir: Path) -> None:
     """Each version has its own folder, and the one before stays for the requests that are still using it."""
-    contents = _contents()
-    summary = hashlib.blake2b(digest_size=8)
-    for name, source in sorted(contents.items()):
-        with open(source, "rb") as file:
-            summary.update(name.encode() + hashlib.file_digest(file, "blake2b").digest())
-    bundle = bin_dir / removal.BUNDLES / summary.hexdigest()
+    contents = _list_contents()
+    bundle = bin_dir / removal.BUNDLES / _digest(contents)
     if not bundle.exists():
         _build(contents, bundle)
-    os.utime(bundle)
+    os.utime(bundle)  # The times say which bundle was in use last.
+
     unchain = bin_dir / removal.UNCHAIN
-    files.replace(unchain, _launcher(bundle, "-m nodegate.cni.removal", run_dir, conf_dir, bin_dir), 0o755)
-    files.replace(
-        bin_dir / chaining.PLUGIN, _launcher(bundle, f'"$d"/{_LIBRARY}/nodegate/cni/plugin.pyc', unchain), 0o755
-    )
-    others = sorted((each for each in bundle.parent.iterdir() if each != bundle), key=lambda each: each.stat().st_mtime)
-    for old in others[:-1]:
-        shutil.rmtree(old)
+    unchain_script = _launcher(bundle, "-m nodegate.cni.removal", run_dir, conf_dir, bin_dir)
+    plugin_script = _launcher(bundle, f'"$d"/{_PYTHON_LIB}/nodegate/cni/plugin.pyc', unchain)
+    files.replace(unchain, unchain_script, _EXECUTABLE)
+    files.replace(bin_dir / chaining.PLUGIN, plugin_script, _EXECUTABLE)
+
+    older = [folder for folder in bundle.parent.iterdir() if folder != bundle]
+    older.sort(key=lambda folder: folder.stat().st_mtime)
+    for folder in older[:-1]:
+        shutil.rmtree(folder)
+
+
+def _list_contents() -> _Contents:
+    interpreter = Path(sys.executable).resolve()
+    import_roots = [str(Path(package.__path__[0]).parent) for package in (nodegate, nodegate_dataplane)]
+    command = [str(interpreter), "-I", "-S", "-B", "-c", _PROBE, *import_roots]
+    modules, shared_objects = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    contents = {"bin/python": interpreter}
+    for name, source in modules.items():
+        if name != "os.path":  # Another name for posixpath.
+            contents[_place_of_module(name, Path(source))] = Path(source)
+    for shared_object in shared_objects:
+        if shared_object not in modules.values():
+            library = Path(shared_object)
+            contents |= dict.fromkeys(_places_of_library(library), library)
+    return contents
+
+
+def _place_of_module(name: str, source: Path) -> str:
+    if source.suffix == ".so":
+        return f"{_PYTHON_LIB}/lib-dynload/{source.name}"
+    place = f"{_PYTHON_LIB}/{name.replace('.', '/')}"
+    return f"{place}/__init__.pyc" if source.stem == "__init__" else f"{place}.pyc"
+
+
+def _places_of_library(library: Path) -> list[str]:
+    if library.name.startswith("ld-"):
+        return ["bin/loader"]
+    # The loader asks for a library by one of its shorter names, which are symbolic links.
+    stem = library.name.partition(".so")[0]
+    candidates = [library, *library.parent.glob(f"{stem}.so.*")]
+    return [f"lib/{candidate.name}" for candidate in candidates if candidate.resolve() == library]
+
+
+def _digest(contents: _Contents) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for name, source in sorted(contents.items()):
+        with open(source, "rb") as file:
+            digest.update(name.encode() + hashlib.file_digest(file, "blake2b").digest())
+    return digest.hexdigest()
+
+
+def _build(contents: _Contents, bundle: Path) -> None:
+    """The bundle gets its name only once every file is on the disk."""
+    draft = bundle.with_name("draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    (draft / _PYTHON_LIB / "lib-dynload").mkdir(parents=True)
+    for name, source in contents.items():
+        target = draft / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(".pyc"):
+            py_compile.compile(str(source), str(target), doraise=True)
+        else:
+            shutil.copy(source, target)
+        with open(target, "rb") as written:
+            os.fsync(written.fileno())
+    draft.rename(bundle)
+
+
+def _launcher(bundle: Path, program: str, *arguments: Path) -> bytes:
+    """In the script, and in `program`, $d is the bundle. It is found from the script's own path."""
+    place = f'"${{0%/*}}"/{removal.BUNDLES}/{bundle.name}'
+    command = f'"$d"/bin/loader --library-path "$d"/lib "$d"/bin/python -I -S {program}'
+    return f"#!/bin/sh\nd={place}; exec {command} {shlex.join(map(str, arguments))}\n".encode()

@@ -13,20 +13,130 @@ from . import files, plugin
 
 PLUGIN = "nodegate-cni"
 SHADOW = "05-nodegate.conflist"
-_REWRITTEN = "10-flannel.conflist"
+_REWRITTEN_BY_K3S = "10-flannel.conflist"
 _COPIED = "nodegate.dev/copied"  # In the shadow: the types that came from the original.
+_SUFFIXES = (".conf", ".conflist", ".json")
+_NEW_FILE_MODE = 0o600
 
-Config = dict[str, Any]
+type Config = dict[str, Any]  # Of a network, or of one of its plugins.
 
 
 class NotChained(Exception):
-    pass
+    """New pods do not reach the plugin. The text says why."""
 
 
-def _configs(folder: Path) -> list[Path]:
-    return sorted(
-        each for each in folder.glob("*") if each.suffix in (".conf", ".conflist", ".json") and each.is_file()
-    )
+def chain(folder: Path, run_dir: str) -> bool:
+    """Return whether a file changed."""
+    entry, shadow = {"type": PLUGIN, "runDir": run_dir}, folder / SHADOW
+    network = _default_network(folder)
+    if network is None:
+        shadow.unlink(missing_ok=True)
+        raise NotChained(f"{folder} has no network configuration yet")
+    path, config, is_named_by_multus = network
+    if config.get("cniVersion") not in plugin.VERSIONS:
+        raise NotChained(f"{path} needs a cniVersion from {plugin.VERSIONS[0]} to {plugin.VERSIONS[-1]}")
+
+    # Multus reads the very file that it names, so a shadow would be ignored.
+    if "plugins" in config and (is_named_by_multus or path.name != _REWRITTEN_BY_K3S):
+        has_changed = False
+        if entry not in config["plugins"]:
+            has_changed = _write(path, config | {"plugins": [*_other_plugins(config), entry]})
+        shadow.unlink(missing_ok=True)
+        return has_changed
+    if is_named_by_multus or path.name < SHADOW:
+        raise NotChained(f"{path} holds one plugin and cannot be chained to; turn it into a .conflist")
+    return _write(shadow, _shadow_of(config, entry, shadow))
+
+
+def check(folder: Path) -> Path:
+    """Return the file through which new pods reach the plugin."""
+    paths = _config_files(folder)
+    if not paths:
+        raise NotChained(f"{folder} has no network configuration")
+    path = paths[0]
+    if multus := _multus_plugin(_read(path)):
+        path = _file_named_by(multus, folder) or path
+    # At any depth, because Multus keeps its copy of the network under `delegates`.
+    if f'"{PLUGIN}"' not in json.dumps(_read(path)):
+        raise NotChained(f"{path} is the configuration in use, and lacks {PLUGIN}")
+    return path
+
+
+def unchain(folder: Path) -> None:
+    (folder / SHADOW).unlink(missing_ok=True)
+    for path in _config_files(folder):
+        try:
+            config = _read(path)
+        except NotChained:
+            continue
+        multus = _multus_plugin(config) or {}
+        delegates = [delegate for delegate in multus.get("delegates", ()) if isinstance(delegate, dict)]
+        chained = [network for network in (config, *delegates) if _other_plugins(network) != _plugins(network)]
+        for network in chained:
+            network["plugins"] = _other_plugins(network)
+        if chained:
+            _write(path, config)
+
+
+def _default_network(folder: Path) -> tuple[Path, Config, bool] | None:
+    """The file that gives pods their first interface, its contents, and whether Multus names it. Never the shadow."""
+    for path in _config_files(folder):
+        if path.name == SHADOW:
+            continue
+        config = _read(path)
+        multus = _multus_plugin(config)
+        if multus is None:
+            return path, config, False
+        if named := _file_named_by(multus, folder):
+            return named, _read(named), True
+        # A Multus that names no network copies the next file itself.
+    return None
+
+
+def _shadow_of(original: Config, entry: Config, shadow: Path) -> Config:
+    plugins = _other_plugins(original)
+    copied_types = [member.get("type") for member in plugins]
+    added_by_others = []
+    with contextlib.suppress(NotChained):
+        # Istio and Linkerd add themselves to the first file, which is ours.
+        old_shadow = _read(shadow)
+        ever_copied = [*copied_types, *old_shadow.get(_COPIED, ())]
+        added_by_others = [member for member in _other_plugins(old_shadow) if member.get("type") not in ever_copied]
+    header = original if "plugins" in original else {key: original.get(key) for key in ("cniVersion", "name")}
+    return header | {_COPIED: copied_types, "plugins": [*plugins, entry, *added_by_others]}
+
+
+def _plugins(network: Config) -> list[Config]:
+    """A file with no list of plugins is itself the configuration of one."""
+    return list(network.get("plugins", [network]))
+
+
+def _other_plugins(network: Config) -> list[Config]:
+    return [member for member in _plugins(network) if member.get("type") != PLUGIN]
+
+
+def _multus_plugin(network: Config) -> Config | None:
+    for member in _plugins(network):
+        if str(member.get("type")).startswith("multus"):
+            return member
+    return None
+
+
+def _file_named_by(multus: Config, folder: Path) -> Path | None:
+    """`clusterNetwork` is a network's name, or a path as Multus's own container sees it."""
+    name = multus.get("clusterNetwork")
+    if not isinstance(name, str):
+        return None
+    if "/" in name:
+        return folder / Path(name).name
+    for path in _config_files(folder):
+        if path.name != SHADOW and _read(path).get("name") == name:
+            return path
+    return None
+
+
+def _config_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if path.suffix in _SUFFIXES and path.is_file())
 
 
 def _read(path: Path) -> Config:
@@ -35,89 +145,11 @@ def _read(path: Path) -> Config:
     except (OSError, ValueError) as error:
         raise NotChained(f"cannot read {path}: {error}") from error
     plugins = config.get("plugins", [config]) if isinstance(config, dict) else None
-    if not isinstance(plugins, list) or not plugins or not all(isinstance(each, dict) for each in plugins):
+    if not isinstance(plugins, list) or not plugins or not all(isinstance(member, dict) for member in plugins):
         raise NotChained(f"{path} is not a network configuration")
     return dict(config)
 
 
 def _write(path: Path, config: Config) -> bool:
-    mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
+    mode = path.stat().st_mode & 0o777 if path.exists() else _NEW_FILE_MODE
     return files.replace(path, json.dumps(config, indent=2).encode() + b"\n", mode)
-
-
-def _plugins(config: Config) -> list[Config]:
-    return list(config.get("plugins", [config]))
-
-
-def _others(config: Config) -> list[Config]:
-    return [each for each in _plugins(config) if each.get("type") != PLUGIN]
-
-
-def _multus(config: Config) -> Config | None:
-    return next((each for each in _plugins(config) if str(each.get("type")).startswith("multus")), None)
-
-
-def _named_network(folder: Path, multus: Config) -> Path | None:
-    name = multus.get("clusterNetwork")
-    if not isinstance(name, str):
-        return None
-    named = (each for each in _configs(folder) if each.name != SHADOW and _read(each).get("name") == name)
-    return folder / Path(name).name if "/" in name else next(named, None)
-
-
-def chain(folder: Path, run_dir: str) -> bool:
-    """Return whether a file changed."""
-    entry, shadow = {"type": PLUGIN, "runDir": run_dir}, folder / SHADOW
-    for path in (each for each in _configs(folder) if each != shadow):
-        config = _read(path)
-        if multus := _multus(config):
-            if not (named := _named_network(folder, multus)):
-                continue  # Multus copies the next file itself.
-            path, config = named, _read(named)
-        if config.get("cniVersion") not in plugin.VERSIONS:
-            raise NotChained(f"{path} needs a cniVersion from {plugin.VERSIONS[0]} to {plugin.VERSIONS[-1]}")
-        if "plugins" in config and (multus or path.name != _REWRITTEN):
-            changed = entry not in config["plugins"] and _write(path, config | {"plugins": [*_others(config), entry]})
-            shadow.unlink(missing_ok=True)
-            return changed
-        if multus or path.name < SHADOW:
-            raise NotChained(f"{path} holds one plugin and cannot be chained to; turn it into a .conflist")
-        return _write(shadow, _shadow_of(config, entry, shadow))
-    shadow.unlink(missing_ok=True)
-    raise NotChained(f"{folder} has no network configuration yet")
-
-
-def _shadow_of(original: Config, entry: Config, shadow: Path) -> Config:
-    plugins, added = _others(original), []
-    copied = [each.get("type") for each in plugins]
-    with contextlib.suppress(NotChained):
-        old = _read(shadow)
-        # Istio and Linkerd add themselves to the first file, which is ours.
-        added = [each for each in _others(old) if each.get("type") not in (*copied, *old.get(_COPIED, ()))]
-    head = original if "plugins" in original else {key: original.get(key) for key in ("cniVersion", "name")}
-    return head | {_COPIED: copied, "plugins": [*plugins, entry, *added]}
-
-
-def check(folder: Path) -> Path:
-    """Return the file through which new pods reach the plugin."""
-    path = next(iter(_configs(folder)), None)
-    if not path:
-        raise NotChained(f"{folder} has no network configuration")
-    if (multus := _multus(_read(path))) and (named := _named_network(folder, multus)):
-        path = named
-    if f'"{PLUGIN}"' not in json.dumps(_read(path)):
-        raise NotChained(f"{path} is the configuration in use, and lacks {PLUGIN}")
-    return path
-
-
-def unchain(folder: Path) -> None:
-    (folder / SHADOW).unlink(missing_ok=True)
-    for path in _configs(folder):
-        with contextlib.suppress(NotChained):
-            config = _read(path)
-            delegates = [each for each in (_multus(config) or {}).get("delegates", ()) if isinstance(each, dict)]
-            chained = [each for each in (config, *delegates) if _others(each) != _plugins(each)]
-            for each in chained:
-                each["plugins"] = _others(each)
-            if chained:
-                _write(path, config)

@@ -8,15 +8,15 @@ def replace(path: Path, data: bytes, mode: int = 0o644, *, durable: bool = True)
     """Return whether the file changed. The rename is also what makes containerd reload its configuration."""
     if path.is_file() and path.read_bytes() == data:
         return False
-    draft = path.with_name(f".{path.name}.draft")
+    temporary = path.with_name(f".{path.name}.draft")
     try:
-        with open(draft, "wb") as file:
+        with open(temporary, "wb") as file:
             os.fchmod(file.fileno(), mode)
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return True

@@ -18,6 +18,8 @@ _MAX_ADDRESSES = 4
 
 
 class CniError(Exception):
+    """`code` is one of those in `plugin`."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -26,12 +28,12 @@ class CniError(Exception):
 class _Interface(msgspec.Struct):
     name: str = ""
     mac: str = ""
-    sandbox: str = ""
+    sandbox: str = ""  # Empty for an interface on the host.
 
 
 class _Ip(msgspec.Struct):
     address: str
-    interface: int | None = None
+    interface: int | None = None  # An index into the result's interfaces.
 
 
 class _Result(msgspec.Struct):
@@ -39,7 +41,7 @@ class _Result(msgspec.Struct):
     ips: list[_Ip] | None = None
 
 
-class _Valid(msgspec.Struct):
+class _ValidAttachment(msgspec.Struct):
     sandbox: str = msgspec.field(name="containerID")
     ifname: str = ""
 
@@ -48,10 +50,10 @@ class _Config(msgspec.Struct, rename="camel"):
     cni_version: str = ""
     name: str = ""
     prev_result: msgspec.Raw = msgspec.Raw(b"null")
-    valid: list[_Valid] | None = msgspec.field(name="cni.dev/valid-attachments", default=None)
+    valid: list[_ValidAttachment] | None = msgspec.field(name="cni.dev/valid-attachments", default=None)
 
 
-class _Cached(msgspec.Struct, rename="camel"):
+class _CachedResult(msgspec.Struct, rename="camel"):
     container_id: str
     if_name: str
     network_name: str
@@ -60,6 +62,8 @@ class _Cached(msgspec.Struct, rename="camel"):
 
 
 class Wiring(NamedTuple):
+    """What the earlier plugins of the chain have given the sandbox."""
+
     addresses: tuple[str, ...] = ()
     mac: str = ""
     host_links: tuple[str, ...] = ()
@@ -72,35 +76,46 @@ class Request(NamedTuple):
     interface: str
     arguments: dict[str, str]
     wiring: Wiring
-    result: bytes = b""
+    result: bytes = b""  # Of the earlier plugins. ADD must print it unchanged.
     valid: frozenset[tuple[str, str]] = frozenset()  # For GC: sandboxes and interfaces.
 
     @property
     def pod_key(self) -> str:
-        parts = [self.arguments.get(each, "") for each in ("K8S_POD_NAMESPACE", "K8S_POD_NAME")]
-        if not all(map(_IDENTIFIER.fullmatch, parts)):
+        namespace = self.arguments.get("K8S_POD_NAMESPACE", "")
+        name = self.arguments.get("K8S_POD_NAME", "")
+        if not (_IDENTIFIER.fullmatch(namespace) and _IDENTIFIER.fullmatch(name)):
             raise CniError(plugin.BAD_ENVIRONMENT, "CNI_ARGS needs a valid K8S_POD_NAMESPACE and K8S_POD_NAME")
-        return "/".join(parts)
+        return f"{namespace}/{name}"
 
     @property
     def pod_uid(self) -> str:
         return self.arguments.get("K8S_POD_UID", "")
 
 
-def _wiring(result: _Result | None, interface: str) -> Wiring:
-    interfaces = (result and result.interfaces) or []
-    own = [number for number, each in enumerate(interfaces) if each.sandbox and each.name == interface]
-    ips = (each for each in (result and result.ips) or () if not own or each.interface in (None, *own))
-    addresses = tuple(dict.fromkeys(nets.canonical(each.address.partition("/")[0]) for each in ips))
+def _wiring(result: _Result | None, interface_name: str) -> Wiring:
+    if result is None:
+        return Wiring()
+    interfaces = result.interfaces or []
+    own_indexes = [
+        index for index, interface in enumerate(interfaces) if interface.sandbox and interface.name == interface_name
+    ]
+    ips = result.ips or []
+    mac = ""
+    if own_indexes:
+        ips = [ip for ip in ips if ip.interface is None or ip.interface in own_indexes]
+        mac = interfaces[own_indexes[0]].mac.lower()
+    addresses = tuple(dict.fromkeys(nets.canonical(ip.address.partition("/")[0]) for ip in ips))
     if len(addresses) > _MAX_ADDRESSES:
         raise ValueError(f"a pod may have at most {_MAX_ADDRESSES} addresses")
-    mac = interfaces[own[0]].mac.lower() if own else ""
-    host_links = tuple(each.name for each in interfaces if not each.sandbox and _INTERFACE.fullmatch(each.name))
-    return Wiring(addresses, mac if _MAC.fullmatch(mac) else "", host_links)
+    on_host = tuple(
+        interface.name for interface in interfaces if not interface.sandbox and _INTERFACE.fullmatch(interface.name)
+    )
+    return Wiring(addresses, mac if _MAC.fullmatch(mac) else "", on_host)
 
 
 def parse(fields: dict[str, str]) -> Request:
-    command, sandbox, interface, arguments = (fields.get(each, "") for each in plugin.VARIABLES)
+    """`fields` is what the plugin sends: its CNI_ variables, and the text of its configuration."""
+    command, sandbox, interface, arguments = (fields.get(name, "") for name in plugin.VARIABLES)
     try:
         config = msgspec.json.decode(fields.get("config", ""), type=_Config)
         wiring = _wiring(msgspec.json.decode(config.prev_result, type=_Result | None), interface)
@@ -112,13 +127,29 @@ def parse(fields: dict[str, str]) -> Request:
         raise CniError(plugin.BAD_ENVIRONMENT, "CNI_CONTAINERID or CNI_IFNAME is missing or malformed")
     if command in ("ADD", "CHECK") and not wiring.addresses:
         raise CniError(plugin.BAD_CONFIG, "prevResult has no address: chain nodegate-cni after the main plugin")
-    named = dict(each.partition("=")[::2] for each in arguments.split(";"))
-    valid = frozenset((each.sandbox, each.ifname) for each in config.valid or ())
-    return Request(command, config.name, sandbox, interface, named, wiring, bytes(config.prev_result), valid)
+    return Request(
+        command=command,
+        network=config.name,
+        sandbox=sandbox,
+        interface=interface,
+        arguments=_parse_arguments(arguments),
+        wiring=wiring,
+        result=bytes(config.prev_result),
+        valid=frozenset((attachment.sandbox, attachment.ifname) for attachment in config.valid or ()),
+    )
+
+
+def _parse_arguments(text: str) -> dict[str, str]:
+    """CNI_ARGS is NAME=VALUE;NAME=VALUE."""
+    arguments = {}
+    for pair in text.split(";"):
+        name, _, value = pair.partition("=")
+        arguments[name] = value
+    return arguments
 
 
 def answer(fields: dict[str, str], outcome: bytes | CniError) -> bytes:
-    """The line that the plugin expects."""
+    """The line that the plugin expects: the digit of its exit code, and what it is to print."""
     if isinstance(outcome, bytes):
         return b"0" + outcome.replace(b"\n", b" ") + b"\n"
     try:
@@ -132,15 +163,18 @@ def answer(fields: dict[str, str], outcome: bytes | CniError) -> bytes:
 def cached_results(folder: Path, known_sandboxes: set[str]) -> Iterator[Request]:
     """The runtime's own record of each ADD, from libcni's cache."""
     for path in sorted(folder.glob("*-eth0")):
-        if path.name.split("-")[-2] in known_sandboxes:
+        sandbox = path.name.split("-")[-2]  # A file is named NETWORK-SANDBOX-INTERFACE.
+        if sandbox in known_sandboxes:
             continue
         try:
-            found = msgspec.json.decode(path.read_bytes(), type=_Cached)
-            wiring = _wiring(found.result, found.if_name)
+            cached = msgspec.json.decode(path.read_bytes(), type=_CachedResult)
+            wiring = _wiring(cached.result, cached.if_name)
         except OSError, msgspec.DecodeError, ValueError:
             continue
-        if _IDENTIFIER.fullmatch(found.container_id):
-            yield Request("ADD", found.network_name, found.container_id, found.if_name, dict(found.cni_args), wiring)
+        if _IDENTIFIER.fullmatch(cached.container_id):
+            yield Request(
+                "ADD", cached.network_name, cached.container_id, cached.if_name, dict(cached.cni_args), wiring
+            )
 
 
 def pass_through(fields: dict[str, str]) -> bytes:
