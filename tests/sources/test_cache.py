@@ -1,4 +1,4 @@
-"""The order in which news of objects arrives must not decide what is believed."""
+"""The order in which lists and watch events arrive must not decide what is believed."""
 
 import itertools
 import json
@@ -6,8 +6,9 @@ import json
 import pytest
 
 from nodegate.model import kinds
-from nodegate.sources.api.cache import Cache
+from nodegate.sources.api.cache import EVERYTHING, Cache
 from nodegate.sources.decoding.items import Item, decode
+from nodegate.sources.decoding.readers import READERS
 
 
 class Believed(dict):
@@ -26,7 +27,7 @@ def believed():
 @pytest.fixture
 def cache(believed):
     cache = Cache(kinds.POLICY, believed.sink)
-    cache.replace("", [Item("a/one", 5, "first"), Item("ab/two", 6, "other")], 10)
+    cache.replace(EVERYTHING, [Item("a/one", 5, "first"), Item("ab/two", 6, "other")], 10)
     cache.advance(10)
     return cache
 
@@ -51,14 +52,14 @@ def test_lists_that_overtake_the_watch_or_lag_it_never_bring_back_an_older_state
 
 
 def test_a_list_replaces_an_object_whose_version_was_used_again(cache, believed):
-    cache.replace("", [Item("a/one", 5, "from after a restore")], 20)
+    cache.replace(EVERYTHING, [Item("a/one", 5, "from after a restore")], 20)
     assert believed == {"a/one": "from after a restore"}
 
 
 def test_after_a_restore_lower_versions_are_taken(cache, believed):
     cache.replace("a", [Item("a/one", 30, "lost")], 30)
     cache.forget_history()
-    cache.replace("", [Item("a/one", 2, "restored")], 3)
+    cache.replace(EVERYTHING, [Item("a/one", 2, "restored")], 3)
     cache.advance(3)
     assert believed == {"a/one": "restored"}
     cache.watch_changed(Item("a/one", 4, "later"))
@@ -67,7 +68,7 @@ def test_after_a_restore_lower_versions_are_taken(cache, believed):
 
 def test_a_list_of_one_cluster_wide_object_concerns_it_alone(believed):
     cache = Cache(kinds.NAMESPACE, believed.sink)
-    cache.replace("", [Item("a", 1, "a"), Item("ab", 2, "ab")], 2)
+    cache.replace(EVERYTHING, [Item("a", 1, "a"), Item("ab", 2, "ab")], 2)
     cache.replace("a", [], 3)
     assert believed == {"ab": "ab"}
 
@@ -83,6 +84,9 @@ def test_an_unreadable_policy_isolates_and_allows_nothing(fields):
     assert (key, version, policy.rules) == ("a/odd", 7, {"ingress": (), "egress": ()})
 
 
-def test_an_object_whose_reader_raises_anything_is_left_out():
-    kind = kinds.POD._replace(read=lambda _: [][0])
-    assert decode(kind, encoded()) == Item("a/odd", 7, None)
+def test_an_object_whose_reader_raises_anything_is_left_out(monkeypatch):
+    def faulty_reader(_pod):
+        raise IndexError
+
+    monkeypatch.setitem(READERS, kinds.POD, READERS[kinds.POD]._replace(read=faulty_reader))
+    assert decode(kinds.POD, encoded()) == Item("a/odd", 7, None)

@@ -1,12 +1,15 @@
-"""Merges what the watch, lists and our own writes say of one kind, so that older news never replaces newer.
+"""Merges what the watch, lists and our own writes say of one kind, so that an older state never replaces a newer.
 
-It does no I/O. A scope is "" for every object, a namespace, or one object's key.
+It does no I/O. A *scope* is what one list covers: EVERYTHING, a namespace, or one object's key.
+A *version* is an object's resourceVersion, and a *revision* that of a list. Both count on the same clock.
 """
 
 from collections.abc import Iterable
 
 from nodegate.model import kinds
 from nodegate.sources.decoding.items import Item
+
+EVERYTHING = ""
 
 
 class Cache:
@@ -18,14 +21,17 @@ class Cache:
         self._read_ahead: dict[str, int] = {}  # Scopes that were read at a version that the watch has yet to reach.
 
     def versions_in(self, scope: str) -> dict[str, int]:
-        if "/" in scope or (scope and self._kind in kinds.CLUSTER_WIDE):
+        if scope == EVERYTHING:
+            return dict(self.versions)
+        is_one_object = "/" in scope or self._kind in kinds.CLUSTER_WIDE
+        if is_one_object:
             return {scope: self.versions[scope]} if scope in self.versions else {}
-        prefix = f"{scope}/" if scope else ""
+        prefix = f"{scope}/"
         return {key: version for key, version in self.versions.items() if key.startswith(prefix)}
 
     def is_complete_up_to(self, version: int) -> bool:
         """Whether every change up to this version has been taken in, from the watch or from a list of everything."""
-        return version <= max(self.version, self._read_ahead.get("", 0))
+        return version <= max(self.version, self._read_ahead.get(EVERYTHING, 0))
 
     def saw_revision(self, revision: int) -> None:
         self.newest_revision = max(self.newest_revision, revision)
@@ -53,7 +59,7 @@ class Cache:
     def replace(self, scope: str, items: Iterable[Item], revision: int) -> None:
         """Take a whole scope as it was at `revision`."""
         if revision < self.version:
-            return  # The watch has told all this, and more.
+            return  # The watch has delivered all of this already.
         missing = self.versions_in(scope)
         # An unchanged version is no reason to skip an object: a restored datastore uses its numbers again.
         for item in items:
@@ -70,7 +76,7 @@ class Cache:
         if not self._read_ahead:
             return False
         namespace = key.partition("/")[0]
-        return any(as_of < self._read_ahead.get(scope, 0) for scope in (key, namespace, ""))
+        return any(as_of < self._read_ahead.get(scope, 0) for scope in (key, namespace, EVERYTHING))
 
     def _put(self, item: Item, as_of: int) -> None:
         if not self._is_outdated(item.key, as_of):

@@ -12,23 +12,26 @@ from types import SimpleNamespace
 def load(kubeconfig: str) -> dict[str, object]:
     from kubernetes import config
 
-    found = SimpleNamespace(api_key={}, ssl_ca_cert="", cert_file="", key_file="", verify_ssl=True)
+    # The library sets attributes on the object that it is given.
+    loaded = SimpleNamespace(api_key={}, ssl_ca_cert="", cert_file="", key_file="", verify_ssl=True)
     if kubeconfig:
-        config.load_kube_config(kubeconfig, client_configuration=found, persist_config=False)
+        config.load_kube_config(kubeconfig, client_configuration=loaded, persist_config=False)
     else:
-        config.load_incluster_config(found)
-    authority, *identity = (
-        Path(each).read_text() if each else "" for each in (found.ssl_ca_cert, found.cert_file, found.key_file)
-    )
+        config.load_incluster_config(loaded)
+    certificate, key = _read(loaded.cert_file), _read(loaded.key_file)
     return {
-        "server": found.host,
-        "authority": authority,
-        "identity": "\n".join(filter(None, identity)),
-        "authorization": next(iter(found.api_key.values()), "").strip(),
-        "verify": found.verify_ssl,
-        "server_name": getattr(found, "tls_server_name", None),
-        "proxy": getattr(found, "proxy", None),
+        "server": loaded.host,
+        "authority": _read(loaded.ssl_ca_cert),
+        "identity": f"{certificate}\n{key}".strip(),
+        "authorization": next(iter(loaded.api_key.values()), "").strip(),
+        "verify": loaded.verify_ssl,
+        "server_name": getattr(loaded, "tls_server_name", None),
+        "proxy": getattr(loaded, "proxy", None),
     }
+
+
+def _read(path: str | None) -> str:
+    return Path(path).read_text() if path else ""
 
 
 if __name__ == "__main__":

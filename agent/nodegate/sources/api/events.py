@@ -1,12 +1,16 @@
 """Kubernetes events. An event's name follows from what it says, so that a repeat is not stored twice."""
 
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from nodegate.model import kinds, names
 from nodegate.model.digest import digest
 from nodegate.support import failures
 
 from .client import Api, ApiError
+
+_MAX_NAME_PREFIX = 200  # With the digest, a name stays within 253 characters.
+_MAX_MESSAGE = 1000
 
 
 def timestamp(precision: str = "seconds") -> str:
@@ -16,14 +20,14 @@ def timestamp(precision: str = "seconds") -> str:
 async def record(
     api: Api, node: str, kind: kinds.Kind, key: str, uid: str, reason: str, message: str, *, warning: bool = True
 ) -> None:
-    """Never fails: an event is only a courtesy."""
+    """A failure is logged and counted, and not raised: nothing depends on an event."""
     namespace, _, name = key.rpartition("/")
     event = {
-        "metadata": {"name": f"{name[:200].rstrip('.-')}.{digest(uid, reason, message)}"},
+        "metadata": {"name": f"{name[:_MAX_NAME_PREFIX].rstrip('.-')}.{digest(uid, reason, message)}"},
         "involvedObject": {"apiVersion": "v1", "kind": kind.name, "namespace": namespace, "name": name, "uid": uid},
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:1000],
+        "message": message[:_MAX_MESSAGE],
         "source": {"component": names.FIELD_MANAGER, "host": node},
         "count": 1,
         "firstTimestamp": timestamp(),
@@ -32,7 +36,7 @@ async def record(
     try:
         await api.call("POST", f"/api/v1/namespaces/{namespace or 'default'}/events", event)
     except ApiError as error:
-        if error.status != 409:  # Which means that it is recorded already.
+        if error.status != HTTPStatus.CONFLICT:  # A conflict means that it is recorded already.
             failures.API_WRITES.failed("event", f"cannot record an event on {kind.name} {key}", error)
             return
     failures.API_WRITES.resolved("event")

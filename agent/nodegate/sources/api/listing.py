@@ -9,7 +9,7 @@ from nodegate.model import kinds
 from nodegate.sources.decoding import wire
 from nodegate.sources.decoding.items import Item, decode, identify
 
-from .client import JSON, Api, ApiError
+from .client import JSON, NO_ANSWER, Api, ApiError
 
 _PAGE_SIZE = 500
 _METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, {JSON}"
@@ -43,7 +43,7 @@ class Lister:
     def __init__(self, api: Api, kind: kinds.Kind, namespace: str, selectors: dict[str, str]) -> None:
         self._api, self._kind, self._namespace, self._selectors = api, kind, namespace, selectors
 
-    async def objects(self, namespace: str, name: str) -> tuple[int, list[Item]]:
+    async def objects(self, namespace: str = "", name: str = "") -> tuple[int, list[Item]]:
         """Return the revision that was read, and the objects."""
         revision, items = 0, list[Item]()
         async for page in self._pages(namespace, name, JSON):
@@ -56,7 +56,9 @@ class Lister:
         revision, versions = 0, dict[str, int]()
         async for page in self._pages(namespace, "", _METADATA_ONLY):
             revision = page.revision
-            versions.update((identity.key, identity.version) for identity in map(identify, page.items or ()))
+            for raw in page.items or ():
+                identity = identify(raw)
+                versions[identity.key] = identity.version
         return revision, versions
 
     async def summary(self) -> Summary:
@@ -65,7 +67,9 @@ class Lister:
             self._namespace, self._selectors | {"limit": "1"}, _METADATA_ONLY, _LONG_SILENCE_SECONDS
         )
         remaining = page.metadata.remaining_item_count if page.metadata.continue_token else 0
-        return Summary(page.revision, None if remaining is None else len(page.items or ()) + remaining)
+        if remaining is None:
+            return Summary(page.revision, None)
+        return Summary(page.revision, len(page.items or ()) + remaining)
 
     async def watch_cache_revision(self) -> int:
         """The revision of the API server's own cache, from which it serves watches."""
@@ -93,4 +97,4 @@ class Lister:
         try:
             return msgspec.json.decode(body, type=_Page)
         except msgspec.DecodeError as error:
-            raise ApiError(0, f"the list of {self._kind.plural} cannot be read: {error}") from error
+            raise ApiError(NO_ANSWER, f"the list of {self._kind.plural} cannot be read: {error}") from error

@@ -15,6 +15,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable
+from http import HTTPStatus
 
 import msgspec
 
@@ -23,8 +24,8 @@ from nodegate.sources.decoding import wire
 from nodegate.sources.decoding.items import decode, identify
 from nodegate.support.waiting import Backoff, until_one_ends
 
-from .cache import Cache
-from .client import Api, ApiError, Status
+from .cache import EVERYTHING, Cache
+from .client import NO_ANSWER, Api, ApiError, Status
 from .listing import Lister
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,10 @@ log = logging.getLogger(__name__)
 _PERIOD_SECONDS = (18, 22)  # Of each watch request and each check, drawn at random so that agents spread out.
 _OVERDUE_SECONDS = 4  # How long after its planned end a silent watch counts as stalled.
 _EVENT_LAG_SECONDS = 2  # How long an event may arrive after a list that already showed its change.
-_POLL_SECONDS = 5
-_CATCH_UP_SECONDS = 1
+_EARLY_END_SECONDS = 1  # How long before its planned end a watch may end without counting as broken.
+_STABLE_SECONDS = 10  # After a list and watch that lasted so long, the backoff starts afresh.
+_POLL_SECONDS = 5  # Between lists, while the server cannot be watched.
+_CATCH_UP_SECONDS = 1  # How long `catch_up_to` waits for the watch before it lists.
 
 
 class _Event(wire.Wire):
@@ -71,17 +74,18 @@ class Reflector:
                 await until_one_ends(self._watch_continuously(), self._check_periodically(), self._found_stale.wait())
             except ApiError as error:
                 retry_after = error.retry_after
-                if error.status != 410:  # An expired version is routine.
-                    self._complain(str(error))
+                if error.status != HTTPStatus.GONE:  # An expired version is routine.
+                    self._set_problem(str(error))
             finally:
                 self.watching = False
-            if time.monotonic() - started > 10:
+            if time.monotonic() - started > _STABLE_SECONDS:
                 backoff.reset()
             await backoff.wait(retry_after)
 
     async def refresh(self, namespace: str = "", name: str = "") -> None:
         """Catch up with the server on one object, one namespace or everything, without relying on the watch."""
-        scope, progress = "/".join(filter(None, (namespace, name))), self._progress
+        scope = f"{namespace}/{name}" if namespace and name else namespace or name
+        progress = self._progress
         if namespace and not name and self.watching:
             # Usually nothing differs, and the versions are enough to tell.
             _, versions = await self._checking_revision(self._lister.versions(namespace))
@@ -115,19 +119,20 @@ class Reflector:
         """Return once the server can be watched from the version that was listed."""
         while True:
             watch_cache_revision = await self._lister.watch_cache_revision()
-            revision, items = await self._checking_revision(self._lister.objects("", ""))
-            self.cache.replace("", items, revision)
+            revision, items = await self._checking_revision(self._lister.objects())
+            self.cache.replace(EVERYTHING, items, revision)
             del items  # Most are duplicates of what the sink holds.
             self.cache.advance(revision)
             self._progress += 1
             self._found_stale.clear()
             self.last_heard = time.monotonic()
-            self.relists += self.synced.is_set()
+            if self.synced.is_set():
+                self.relists += 1
             self.synced.set()
             if watch_cache_revision <= revision:
                 return
             # A watch would replay the changes that the restore undid, and miss the new ones.
-            self._complain(
+            self._set_problem(
                 "the API server's cache is ahead of its datastore, as after a restore; restart the API server. "
                 f"Until then everything is listed every {_POLL_SECONDS} s"
             )
@@ -150,7 +155,7 @@ class Reflector:
             try:
                 _, object_count = await self._checking_revision(self._lister.summary())
             except ApiError as error:
-                if error.status == 429:
+                if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                     continue  # A server that sheds load is not helped by a new list of everything.
                 raise
             if object_count is not None and object_count != len(self.cache.versions):
@@ -167,10 +172,10 @@ class Reflector:
 
     def _declare_stale(self, reason: str) -> None:
         self.watching = False
-        self._complain(reason)
+        self._set_problem(reason)
         self._found_stale.set()
 
-    def _complain(self, reason: str) -> None:
+    def _set_problem(self, reason: str) -> None:
         problem = f"the view of {self.kind.plural} may be stale: {reason}"
         if problem != self.problem:
             log.warning("%s", problem)
@@ -182,10 +187,11 @@ class Reflector:
             try:
                 await self._watch(seconds)
             except ApiError as error:
-                if not (self.watching and isinstance(error.__cause__, TimeoutError)):
+                has_gone_silent = self.watching and isinstance(error.__cause__, TimeoutError)
+                if not has_gone_silent:
                     raise
                 self._declare_stale("the watch has stayed silent past its planned end")
-            if time.monotonic() - opened < seconds - 1 and not self._found_stale.is_set():
+            if time.monotonic() - opened < seconds - _EARLY_END_SECONDS and not self._found_stale.is_set():
                 self._declare_stale("the server ended the watch early")
 
     async def _watch(self, seconds: int) -> None:
@@ -218,16 +224,17 @@ class Reflector:
         try:
             event = _decode_event(line)
         except msgspec.DecodeError as error:
-            raise ApiError(0, f"a watch event is not JSON: {error}") from error
-        if event.type == "ERROR":
-            status = msgspec.json.decode(event.object, type=Status)
-            raise ApiError(status.code, status.message)
-        if event.type == "BOOKMARK":
-            self.cache.advance(identify(event.object).version)
-            return
-        self._progress += 1
-        if event.type == "DELETED":
-            identity = identify(event.object)
-            self.cache.watch_deleted(identity.key, identity.version)
-        else:
-            self.cache.watch_changed(decode(self.kind, event.object))
+            raise ApiError(NO_ANSWER, f"a watch event is not JSON: {error}") from error
+        match event.type:
+            case "ERROR":
+                status = msgspec.json.decode(event.object, type=Status)
+                raise ApiError(status.code, status.message)
+            case "BOOKMARK":
+                self.cache.advance(identify(event.object).version)
+            case "DELETED":
+                self._progress += 1
+                identity = identify(event.object)
+                self.cache.watch_deleted(identity.key, identity.version)
+            case _:
+                self._progress += 1
+                self.cache.watch_changed(decode(self.kind, event.object))

@@ -1,7 +1,7 @@
 """The cluster as a source of objects."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
@@ -24,18 +24,21 @@ class ClusterSource:
 
     @property
     def is_current(self) -> bool:
-        return all(each.watching for each in self.reflectors.values())
+        return all(reflector.watching for reflector in self.reflectors.values())
 
     @property
     def problem(self) -> str:
-        return next((each.problem for each in self.reflectors.values() if each.problem), "")
+        for reflector in self.reflectors.values():
+            if reflector.problem:
+                return reflector.problem
+        return ""
 
     async def run(self) -> None:
         await until_one_ends(*(reflector.run() for reflector in self.reflectors.values()))
 
     async def synced(self) -> None:
-        for each in self.reflectors.values():
-            await each.synced.wait()
+        for reflector in self.reflectors.values():
+            await reflector.synced.wait()
 
     def follow_owners(self, changes: Iterable[OwnerChange]) -> None:
         """The cluster's own controller makes the EndpointSlices."""
@@ -51,15 +54,20 @@ class ClusterSource:
                 self.reflectors[kinds.POLICY].refresh(namespace),
                 self.reflectors[kinds.POD].refresh(namespace, pod),
             )
-        # Other nodes have acted on what they knew before this pod existed. One may have given a peer's address to a
-        # stranger without telling this node, which then had no pod that cared.
+        # Before this pod existed, another node may have reused the address of a pod that its policies allow. That
+        # node did not wait for ours, which had no such policy in force. So every older change of a pod must be here.
         await self.reflectors[kinds.POD].catch_up_to(f"{namespace}/{pod}")
 
 
-async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: Iterable[str] = ("",)) -> Cluster:
-    """By default, of every namespace."""
+async def snapshot(kubeconfig: str, wanted: Iterable[kinds.Kind], namespaces: Collection[str] | None = None) -> Cluster:
+    """List these kinds once. By default, in every namespace."""
     cluster = Cluster()
-    scopes = ((kind, each) for kind in wanted for each in ([""] if kind in kinds.CLUSTER_WIDE else namespaces))
     async with Api(kubeconfig) as api:
-        await asyncio.gather(*(Reflector(api, kind, cluster.apply).refresh(namespace) for kind, namespace in scopes))
+        lists = []
+        for kind in wanted:
+            if namespaces is None or kind in kinds.CLUSTER_WIDE:
+                lists.append(Reflector(api, kind, cluster.apply).refresh())
+            else:
+                lists += [Reflector(api, kind, cluster.apply).refresh(namespace) for namespace in namespaces]
+        await asyncio.gather(*lists)
     return cluster

@@ -1,67 +1,88 @@
 """Does the EndpointSlice controller's job for Services that come from files."""
 
-from collections.abc import Iterator
-
 from nodegate.model import kinds
 from nodegate.model.directory import AddressDirectory, Owner, OwnerChange
 from nodegate.model.index import Index
-from nodegate.model.objects import Endpoint, Labels, Port, Service, Slice
+from nodegate.model.objects import Endpoint, Labels, Pod, Port, Service, Slice
+
+type _Label = tuple[str, str, str]  # A namespace, and a label's name and value.
+type _SlicePorts = tuple[tuple[str, Port], ...]  # Each with the name of its Service port.
 
 
 class SliceMaker:
     def __init__(self, directory: AddressDirectory, sink: kinds.Sink) -> None:
         self._directory, self._sink = directory, sink
-        self._selectors: dict[str, Labels] = {}
-        self._by_label: Index[tuple[str, str, str], None] = Index()  # Each Service, under one label that it needs.
-        self._made: dict[str, set[str]] = {}
-        self._pods: Index[tuple[str, str, str], None] = Index()  # Addresses, by namespace and label.
-        self._stale: set[str] = set()
+        self._selectors: dict[str, Labels] = {}  # By Service key.
+        # A selected pod has every label of the selector, so one of them is enough to find the Service by.
+        self._services_by_label: Index[_Label, None] = Index()
+        self._addresses_by_label: Index[_Label, None] = Index()
+        self._slice_keys: dict[str, set[str]] = {}  # By Service key.
+        self._stale_services: set[str] = set()
 
     def service_changed(self, key: str, selector: Labels | None) -> None:
         namespace = key.partition("/")[0]
-        if old := self._selectors.pop(key, None):
-            self._by_label.discard((namespace, *min(old.items())), key)
+        if old_selector := self._selectors.pop(key, None):
+            self._services_by_label.discard(min(_labels_in(namespace, old_selector)), key)
         if selector:
             self._selectors[key] = selector
-            self._by_label.add((namespace, *min(selector.items())), key, None)
-        self._stale.add(key)
+            self._services_by_label.add(min(_labels_in(namespace, selector)), key, None)
+        self._stale_services.add(key)
 
     def owner_changed(self, change: OwnerChange) -> None:
-        address = change.address
-        for label in _labels(change.old):
-            self._pods.discard(label, address)
-            self._stale.update(self._by_label[label])
-        for label in _labels(change.new):
-            self._pods.add(label, address, None)
-            self._stale.update(self._by_label[label])
+        for label in _labels_of(change.old):
+            self._addresses_by_label.discard(label, change.address)
+            self._stale_services.update(self._services_by_label[label])
+        for label in _labels_of(change.new):
+            self._addresses_by_label.add(label, change.address, None)
+            self._stale_services.update(self._services_by_label[label])
 
     def settle(self) -> None:
-        while self._stale:
-            key = self._stale.pop()
+        while self._stale_services:
+            key = self._stale_services.pop()
             service = self._directory.cluster.services.get(key)
-            slices = {each.key: each for each in self._slices(service)} if service and key in self._selectors else {}
-            for each in self._made.pop(key, set()) | slices.keys():
-                self._sink(kinds.SLICE, each, slices.get(each))
+            slices = self._make_slices(service) if service and key in self._selectors else {}
+            old_keys = self._slice_keys.pop(key, set())
+            for slice_key in old_keys | slices.keys():
+                self._sink(kinds.SLICE, slice_key, slices.get(slice_key))
             if slices:
-                self._made[key] = set(slices)
+                self._slice_keys[key] = set(slices)
 
-    def _slices(self, service: Service) -> Iterator[Slice]:
-        matching = sorted(
-            (self._pods[service.namespace, *each] for each in self._selectors[service.key].items()), key=len
-        )
-        groups: dict[tuple[tuple[str, Port], ...], list[Endpoint]] = {}
-        for address in sorted(each for each in matching[0] if all(each in others for others in matching)):
+    def _make_slices(self, service: Service) -> dict[str, Slice]:
+        """One slice for each set of ports: a named target port can have another number in each pod."""
+        endpoints_by_ports: dict[_SlicePorts, list[Endpoint]] = {}
+        for address in self._selected_addresses(service):
             pod = self._directory.owners[address].pod
-            ports = tuple(
-                (name, Port(port.protocol, number))
-                for port, name, target in service.ports
-                if (number := target if isinstance(target, int) else pod.port_named(target, port.protocol))
+            endpoint = Endpoint(
+                address, pod.node, ready=pod.ready and not pod.terminating, draining=pod.ready and pod.terminating
             )
-            endpoint = Endpoint(address, pod.node, pod.ready and not pod.terminating, pod.ready and pod.terminating)
-            groups.setdefault(ports, []).append(endpoint)
-        for number, (ports, endpoints) in enumerate(groups.items()):
-            yield Slice(key=f"{service.key}/{number}", service=service.key, ports=ports, endpoints=tuple(endpoints))
+            endpoints_by_ports.setdefault(_target_ports(service, pod), []).append(endpoint)
+        slices = {}
+        for number, (ports, endpoints) in enumerate(endpoints_by_ports.items()):
+            key = f"{service.key}/{number}"
+            slices[key] = Slice(key=key, service=service.key, ports=ports, endpoints=tuple(endpoints))
+        return slices
+
+    def _selected_addresses(self, service: Service) -> list[str]:
+        labels = _labels_in(service.namespace, self._selectors[service.key])
+        smallest, *others = sorted((self._addresses_by_label[label] for label in labels), key=len)
+        selected = list(smallest)
+        for addresses in others:
+            selected = [address for address in selected if address in addresses]
+        return sorted(selected)
 
 
-def _labels(owner: Owner | None) -> list[tuple[str, str, str]]:
-    return [(owner.pod.namespace, *each) for each in owner.pod.labels.items()] if owner else []
+def _target_ports(service: Service, pod: Pod) -> _SlicePorts:
+    ports = []
+    for port, name, target in service.ports:
+        number = target if isinstance(target, int) else pod.port_named(target, port.protocol)
+        if number:
+            ports.append((name, Port(port.protocol, number)))
+    return tuple(ports)
+
+
+def _labels_in(namespace: str, labels: Labels) -> list[_Label]:
+    return [(namespace, name, value) for name, value in labels.items()]
+
+
+def _labels_of(owner: Owner | None) -> list[_Label]:
+    return _labels_in(owner.pod.namespace, owner.pod.labels) if owner else []

@@ -1,9 +1,10 @@
-"""A watched folder as a source of objects."""
+"""A watched folder as a source of objects. A file that cannot be read keeps its last good objects."""
 
 import asyncio
 import logging
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,13 +15,22 @@ from nodegate.model.objects import Node, Object, Pod, Slice
 from nodegate.support.waiting import RETRY_SECONDS, wait_and_clear
 from nodegate_dataplane.folders import FolderWatch
 
-from .documents import Entry, read_file
-from .folder import Folder, Key, implied_namespace, is_manifest, walk
+from .documents import read_file
+from .folder import EntryId, Folder, implied_namespace, is_manifest, walk
 from .slices import SliceMaker
 
 log = logging.getLogger(__name__)
 
-_REPLACEMENT_WAIT = 0.5  # An editor, or git, removes a file and then writes it anew.
+_REPLACEMENT_WAIT_SECONDS = 0.5  # An editor, or git, removes a file and then writes it anew.
+_LARGE_FILE_BYTES = 50_000  # A larger file is parsed in a thread, so that CNI requests need not wait for it.
+
+
+class _Stamp(NamedTuple):
+    """It changes whenever its file does."""
+
+    size: int = 0
+    inode: int = 0
+    changed_at: int = 0
 
 
 class FolderSource:
@@ -32,10 +42,10 @@ class FolderSource:
         self._cluster, self._node = directory.cluster, directory.node
         self._folder = Folder()
         self._watch = FolderWatch()
-        self._stamps: dict[Path, tuple[int, ...]] = {}
+        self._stamps: dict[Path, _Stamp] = {}
         self._problems: dict[Path, str] = {}
         self._unread: set[Path] = set()  # Files that a failed system call kept us from reading.
-        self._turn = asyncio.Lock()
+        self._reading = asyncio.Lock()
         self._loaded = asyncio.Event()
         self._slices = SliceMaker(directory, sink)
 
@@ -50,7 +60,7 @@ class FolderSource:
         await self._scan()
         if self._problems and not self._loaded.is_set():
             raise Problem(self.problem)
-        self._publish([(kinds.NODE, self._node)])
+        self._publish([EntryId(kinds.NODE, self._node)])
         self._loaded.set()
         while True:
             must_retry = self._root in self._problems or self._unread
@@ -68,34 +78,37 @@ class FolderSource:
         self._slices.settle()
 
     async def _take_changes(self) -> None:
-        async with self._turn:
+        async with self._reading:
             paths = self._watch.take() | self._unread
-            if self._root in self._problems or not all(is_manifest(p.name) and p.is_file() for p in paths):
+            only_manifests_changed = all(is_manifest(path.name) and path.is_file() for path in paths)
+            if self._root in self._problems or not only_manifests_changed:
                 await self._scan()
+            elif self._root.is_dir():
+                await self._load(paths)
             else:
-                await self._load(path for path in paths if path == self._root or self._root.is_dir())
+                await self._load(paths & {self._root})  # The watch of a single file also reports its neighbours.
 
-    def _listed(self) -> set[Path]:
-        found: set[Path] = set()
+    def _list_and_watch(self) -> set[Path]:
+        present: set[Path] = set()
         for folder, files in walk(self._root):
             try:
                 self._watch.add(folder)
             except OSError as error:
                 raise Problem(f"cannot watch {folder}: {error.strerror}") from error
-            found.update(files)
-        return found
+            present.update(files)
+        return present
 
     async def _scan(self) -> None:
         try:
-            present = self._listed()
+            present = self._list_and_watch()
             if self._stamps.keys() - present:
-                await asyncio.sleep(_REPLACEMENT_WAIT)
-                present = self._listed()
+                await asyncio.sleep(_REPLACEMENT_WAIT_SECONDS)
+                present = self._list_and_watch()
         except Problem as problem:
-            self._complain(self._root, str(problem))
+            self._set_problem(self._root, str(problem))
             return
         self._problems.pop(self._root, None)
-        await self._load(sorted(each for each in present if self._needs_reading(each)))
+        await self._load(sorted(path for path in present if self._needs_reading(path)))
         for path in self._stamps.keys() - present:
             del self._stamps[path]
             self._unread.discard(path)
@@ -106,62 +119,80 @@ class FolderSource:
         return path in self._unread or self._stamps.get(path) != _stamp(path)
 
     async def _load(self, paths: Iterable[Path]) -> None:
-        keys: set[Key] = set()
+        changed: set[EntryId] = set()
         for path in paths:
-            if self._watch.is_being_written(path):
-                continue
-            self._stamps[path] = stamp = _stamp(path)
-            self._unread.discard(path)
-            try:
-                is_large = self._loaded.is_set() and stamp[0] > 50_000
-                entries = await asyncio.to_thread(read_file, path) if is_large else read_file(path)
-                if stamp == _stamp(path) or not self._loaded.is_set():
-                    keys |= self._folder.replace(path, entries)
-                    self._problems.pop(path, None)
-            except Problem as problem:
-                self._complain(path, str(problem))
-                if isinstance(problem.__cause__, OSError):
-                    self._unread.add(path)
-            await asyncio.sleep(0)
-        for clash in self._folder.clashes(keys):
-            if not self._loaded.is_set():
-                raise Problem(clash)
-            log.error("%s; the one in force stays", clash)
-        self._publish(key for key in keys if not any(self._folder.clashes([key])))
+            if not self._watch.is_being_written(path):
+                changed |= await self._load_file(path)
+                await asyncio.sleep(0)  # Many files must not keep a CNI request waiting.
+        without_conflict = []
+        for entry_id in changed:
+            conflicts = self._folder.conflicts(entry_id)
+            if not conflicts:
+                without_conflict.append(entry_id)
+            elif not self._loaded.is_set():
+                raise Problem(conflicts[0])
+            for conflict in conflicts:
+                log.error("%s; the one in force stays", conflict)
+        self._publish(without_conflict)
 
-    def _complain(self, path: Path, problem: str) -> None:
+    async def _load_file(self, path: Path) -> set[EntryId]:
+        """Return what may have changed."""
+        stamp = self._stamps[path] = _stamp(path)
+        self._unread.discard(path)
+        try:
+            if self._loaded.is_set() and stamp.size > _LARGE_FILE_BYTES:
+                entries = await asyncio.to_thread(read_file, path)
+            else:
+                entries = read_file(path)
+            if self._loaded.is_set() and stamp != _stamp(path):
+                return set()  # It changed while it was read, so the watch will report it again.
+            changed = self._folder.replace(path, entries)
+        except Problem as problem:
+            self._set_problem(path, str(problem))
+            if isinstance(problem.__cause__, OSError):
+                self._unread.add(path)
+            return set()
+        self._problems.pop(path, None)
+        return changed
+
+    def _set_problem(self, path: Path, problem: str) -> None:
         if self._loaded.is_set() and self._problems.get(path) != problem:
             log.error("%s; its last good objects stay in force", problem)
         self._problems[path] = problem
 
-    def _publish(self, keys: Iterable[Key]) -> None:
-        for kind, key in keys:
-            entry = self._folder.get((kind, key))
-            if entry and entry.is_template:
-                continue
-            self._sink(kind, key, self._completed(kind, key, entry))
+    def _publish(self, entry_ids: Iterable[EntryId]) -> None:
+        for entry_id in entry_ids:
+            kind, key, is_template = entry_id
+            if is_template:
+                continue  # The agent polices real pods only.
+            entry = self._folder.get(entry_id)
+            self._sink(kind, key, self._placed_here(entry.found) if entry else self._implied(kind, key))
             if kind is kinds.SERVICE:
                 self._slices.service_changed(key, entry.selector if entry else None)
             if kind is kinds.POD and entry and entry.found.namespace not in self._cluster.namespaces:
                 self._sink(kinds.NAMESPACE, entry.found.namespace, implied_namespace(entry.found.namespace))
 
-    def _completed(self, kind: kinds.Kind, key: str, entry: Entry | None) -> Object | None:
-        """What names no node is on this one, and this node and any namespace exist without saying so."""
-        here, found = self._node, entry.found if entry else None
-        if isinstance(found, Pod) and not found.node:
-            return msgspec.structs.replace(found, node=here)
-        if isinstance(found, Slice):
-            return msgspec.structs.replace(
-                found, endpoints=tuple(e._replace(node=e.node or here) for e in found.endpoints)
-            )
-        if not found and kind is kinds.NAMESPACE:
+    def _placed_here(self, value: Object) -> Object:
+        """A pod or an endpoint that names no node is on this one."""
+        if isinstance(value, Pod) and not value.node:
+            return msgspec.structs.replace(value, node=self._node)
+        if isinstance(value, Slice):
+            endpoints = tuple(endpoint._replace(node=endpoint.node or self._node) for endpoint in value.endpoints)
+            return msgspec.structs.replace(value, endpoints=endpoints)
+        return value
+
+    def _implied(self, kind: kinds.Kind, key: str) -> Object | None:
+        """This node and every namespace exist even if no file defines them."""
+        if kind is kinds.NAMESPACE:
             return implied_namespace(key)
-        return found or (Node(key=here, labels={}) if (kind, key) == (kinds.NODE, here) else None)
+        if kind is kinds.NODE and key == self._node:
+            return Node(key=key, labels={})
+        return None
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def _stamp(path: Path) -> _Stamp:
     try:
-        found = path.stat()
+        status = path.stat()
     except OSError:
-        return (0,)
-    return found.st_size, found.st_ino, found.st_ctime_ns
+        return _Stamp()
+    return _Stamp(status.st_size, status.st_ino, status.st_ctime_ns)

@@ -9,8 +9,8 @@ import msgspec.inspect as types
 
 from nodegate.sources.decoding import wire
 
-_TOP = ("apiVersion", "kind", "metadata", "spec", "status")
-_METADATA = (
+_TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
+_METADATA_FIELDS = (
     "name",
     "generateName",
     "namespace",
@@ -30,9 +30,9 @@ _METADATA = (
 
 
 def check_policy(document: dict[str, Any]) -> None:
-    _check_keys(document, _TOP, "")
+    _check_keys(document, _TOP_FIELDS, "")
     if isinstance(document.get("metadata"), dict):
-        _check_keys(document["metadata"], _METADATA, "metadata.")
+        _check_keys(document["metadata"], _METADATA_FIELDS, "metadata.")
     if document.get("spec") is None:
         raise ValueError("it has no spec")
     _check(document["spec"], _spec_type(), "spec")
@@ -45,13 +45,13 @@ def _spec_type() -> types.Type:
 
 def _check(value: Any, expected: types.Type, path: str) -> None:
     if isinstance(expected, types.UnionType):
-        for each in expected.types:
-            _check(value, each, path)
+        for alternative in expected.types:
+            _check(value, alternative, path)
     elif isinstance(expected, types.ListType) and isinstance(value, list):
         for number, item in enumerate(value):
             _check(item, expected.item_type, f"{path}[{number}]")
     elif isinstance(expected, types.StructType) and isinstance(value, dict):
-        fields = {each.encode_name: each.type for each in expected.fields}
+        fields = {field.encode_name: field.type for field in expected.fields}
         _check_keys(value, fields, f"{path}.")
         for key, item in value.items():
             _check(item, fields[key], f"{path}.{key}")
@@ -60,5 +60,7 @@ def _check(value: Any, expected: types.Type, path: str) -> None:
 def _check_keys(mapping: dict[str, Any], known: Iterable[str], path: str) -> None:
     for key in mapping:
         if key not in known:
-            close = difflib.get_close_matches(key, list(known), 1)
-            raise ValueError(f"unknown field {path + key!r}" + (f"; did you mean {close[0]}?" if close else ""))
+            message = f"unknown field {path + key!r}"
+            if similar := difflib.get_close_matches(key, list(known), n=1):
+                message += f"; did you mean {similar[0]}?"
+            raise ValueError(message)
