@@ -23,8 +23,13 @@ def drops(lab, *flags):
     command = (installed("nodegate"), "drops", "--run-dir", lab.n1.run_dir, "-o", "json", *flags)
     with lab.n1.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         seen = []
-        process.stderr.readline()
-        reader = threading.Thread(target=lambda: [seen.append(json.loads(line)) for line in process.stdout])
+        process.stderr.readline()  # It says that it is listening.
+
+        def read():
+            for line in process.stdout:
+                seen.append(json.loads(line))
+
+        reader = threading.Thread(target=read)
         reader.start()
         try:
             yield seen
@@ -41,7 +46,11 @@ def test_each_kind_of_drop_is_named(lab):
     header = packets.ip(plain.addresses[4], db.addresses[4])
 
     def first(cause, provoke):
-        return eventually(lambda: (provoke(), next((each for each in seen if each["cause"] == cause), None))[1])
+        def attempt():
+            provoke()
+            return next((drop for drop in seen if drop["cause"] == cause), None)
+
+        return eventually(attempt)
 
     with drops(lab) as seen, drops(lab, "-n", lab.namespace, "--pod", "quiet") as filtered:
         found = first("ingress", lambda: blocked(plain, db.addresses[6], 5432))
@@ -53,17 +62,17 @@ def test_each_kind_of_drop_is_named(lab):
         first("forged", lambda: packets.send(plain, packets.ip(quiet.addresses[4], db.addresses[4]) / UDP()))
         first("untracked", lambda: packets.send(plain, header / TCP(flags="SF")))
         first("not_addressed", lambda: packets.send(plain, packets.ip(plain.addresses[4], "224.0.0.1") / UDP()))
-        assert eventually(lambda: filtered) and {each["from"]["pod"] for each in filtered} == {quiet.key}
+        assert eventually(lambda: filtered) and {drop["from"]["pod"] for drop in filtered} == {quiet.key}
 
 
 def test_a_flood_is_counted_whole_and_reported_in_part(lab):
     db, bad = lab.pod("db"), lab.pod("bad")
     lab.policy("closed", {"app": "db"}, ingress=[])
     before = lab.n1.agent.metric('drops_total{cause="ingress"}')
-    with drops(lab) as seen, connect(bad, db.addresses[4], 8080, "udp") as link:
+    with drops(lab) as seen, connect(bad, db.addresses[4], 8080, "udp") as connection:
         assert reaches(db, bad.addresses[4])
         for _ in range(20000):
-            link.send(b".")
+            connection.send(b".")
         eventually(lambda: lab.n1.agent.metric('drops_total{cause="ingress"}'), before + 20000)
         assert 0 < len(eventually(lambda: seen)) < 2000 and not lab.servers.heard
 
@@ -78,13 +87,13 @@ def test_audit_mode_reports_and_lets_through_until_it_is_turned_off(lab):
         lab.settle()
 
     set_audit("true")
-    with drops(lab) as seen, packets.open_stream(bad, db.addresses[4]) as link:
-        eventually(lambda: any(each["audit"] and each["to"]["pod"] == db.key for each in seen))
+    with drops(lab) as seen, packets.open_stream(bad, db.addresses[4]) as connection:
+        eventually(lambda: any(drop["audit"] and drop["to"]["pod"] == db.key for drop in seen))
         assert "(audit)" in lab.command("status").stdout and lab.n1.agent.metric("audited_pods") == 2
         explained = lab.command("explain", *lab.flags, bad.addresses[4], db.key, "8080")
         assert explained.returncode == 1 and "audit mode" in explained.stdout
         set_audit(None)
-        assert not packets.echoes(link, 0.3)
+        assert not packets.echoes(connection, 0.3)
 
 
 def test_status_counts_connections_and_says_why_a_service_waits(lab):
@@ -105,8 +114,8 @@ def test_the_dashboard_and_alerts_use_exported_names(lab):
     exported |= set(re.findall(r"# TYPE (nodegate_\w+)", lab.n1.agent.get("/metrics")[1]))
     used = {
         name
-        for each in (ROOT / "deploy/monitoring").iterdir()
-        for name in re.findall(r"nodegate_\w+", each.read_text())
+        for path in (ROOT / "deploy/monitoring").iterdir()
+        for name in re.findall(r"nodegate_\w+", path.read_text())
     }
     assert len(used) > 10 and used <= exported
 
@@ -114,16 +123,16 @@ def test_the_dashboard_and_alerts_use_exported_names(lab):
 def doctor(lab, *flags):
     done = lab.command("doctor", "-o", "json", *flags)
     assert "Traceback" not in done.stderr, done.stderr
-    return {each["check"]: each for each in json.loads(done.stdout)}
+    return {finding["check"]: finding for finding in json.loads(done.stdout)}
 
 
 def test_doctor_finds_each_fault_and_none_on_a_sound_node(lab):
-    assert {each["state"] for each in doctor(lab, *lab.flags).values()} == {"ok"}
+    assert {finding["state"] for finding in doctor(lab, *lab.flags).values()} == {"ok"}
     lab.n1.sysctl("ipv4/ip_forward=0")
     lab.n2.agent.stop()
     found = doctor(lab, *lab.flags, "--cni-conf-dir", lab.n1.folder)
     lab.n1.sysctl("ipv4/ip_forward=1")
-    assert {name for name, each in found.items() if each["state"] != "ok" and each["fix"]} == {
+    assert {name for name, finding in found.items() if finding["state"] != "ok" and finding["fix"]} == {
         "forwarding",
         "plugin",
         "peers",

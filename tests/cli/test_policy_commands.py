@@ -42,7 +42,8 @@ def test_matrix_reads_workloads_and_merges_ranges(nodegate, tmp_path):
     own = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}} | objects.pods(app="job")
     policy = objects.policy("default/db", ingress=[{"from": [own], "ports": ports}])
     items = [workload("Deployment", "db"), workload("CronJob", "job"), {"kind": "ConfigMap"}, policy]
-    (path := tmp_path / "all.yaml").write_text(yaml.safe_dump({"kind": "List", "items": items}))
+    path = tmp_path / "all.yaml"
+    path.write_text(yaml.safe_dump({"kind": "List", "items": items}))
     assert json.loads(nodegate("matrix", "--manifests", path, "-o", "json").output) == [
         {"from": "default/job", "to": "default/db", "ports": {"TCP": [[80, 90]], "UDP": [[1, 65535]]}}
     ]
@@ -56,12 +57,14 @@ def test_matrix_reads_workloads_and_merges_ranges(nodegate, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows_read_the_same(nodegate, tmp_path, encoding):
-    for each in DEMO.iterdir():
-        (tmp_path / each.name).write_text(each.read_text(), encoding, newline="\r\n")
+    for path in DEMO.iterdir():
+        (tmp_path / path.name).write_text(path.read_text(), encoding, newline="\r\n")
     assert nodegate("matrix", "--manifests", tmp_path).output == nodegate("matrix", "--manifests", DEMO).output
 
 
-BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
+    f"a{level}: &a{level} [*a{level - 1}, *a{level - 1}]\n" for level in range(1, 40)
+)
 FAULTS = {
     "did you mean matchLabels": POLICY.replace("matchLabels", "matchLabel"),
     "did you mean namespace": POLICY.replace("namespace:", "namespce:"),
@@ -74,7 +77,7 @@ FAULTS = {
     "also defined": POLICY + "---\n" + POLICY.replace("5432", "1"),
     "no kind": POLICY.replace("kind:", "knd:"),
     "save the file as UTF-8": POLICY + "# caf\xe9\n",
-    "aliases expand": BOMB,
+    "aliases expand": ALIAS_BOMB,
     "nested more than": "[" * 200 + "]" * 200,
     "larger than 16 MiB": "#" * (17 << 20),
     r"'\x1b[2J'": POLICY + '"\\e[2J": 1\n',

@@ -1,17 +1,25 @@
-"""The two commands that program the kernel."""
+"""`nodegate agent`.
 
-import os
+To add a flag, declare it on `agent`, and pass it on in `_settings` if it changes the rules that are planned, or in
+`_options` if only the running process needs it.
+"""
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import flags
 from .flags import flag, switch
 
-_log_format = flag("log-format", "How log lines look.", type=click.Choice(["text", "json"]), default="text")
+if TYPE_CHECKING:
+    from nodegate.daemon.options import Options
+    from nodegate.model.settings import Settings
+
 # The plugin gives ADD 40 seconds in all, so the wait must stay well below that.
-_MIN_PEER_WAIT, _MAX_PEER_WAIT = 0.1, 20
+_MIN_PEER_WAIT = 0.1
+_MAX_PEER_WAIT = 20
+_MAX_PORT = 65535
 
 
 @click.command()
@@ -44,7 +52,7 @@ _MIN_PEER_WAIT, _MAX_PEER_WAIT = 0.1, 20
 @flag("routed-pool", "Keep routes for this pool, in place of ARP. Repeatable.", multiple=True, metavar="NAME")
 @flags.lease_namespace
 @flag("http-address", "For /healthz, /readyz and /metrics.", default="127.0.0.1:9780", metavar="HOST:PORT")
-@_log_format
+@flags.log_format
 def agent(**given: Any) -> None:
     """Run the agent on this node.
 
@@ -57,55 +65,10 @@ def agent(**given: Any) -> None:
       nodegate agent --node-name n1 --manifests /etc/nodegate/manifests
     """
     from nodegate.daemon import logs
-    from nodegate.daemon.options import Options
-    from nodegate.model import nets
-    from nodegate.model.settings import Settings, parse_pools
 
-    host, _, port = given["http_address"].rpartition(":")
-    try:
-        pools = parse_pools(given["address_pool"], given["routed_pool"])
-        allowed = nets.parse_list(given["node_addresses"].split(",")) if given["node_addresses"] else None
-    except ValueError as error:
-        raise click.UsageError(str(error)) from error
-    for is_wrong, complaint in (
-        (given["kubeconfig"] and given["manifests"], "give --kubeconfig or --manifests, not both"),
-        (bool(given["cni_conf_dir"]) != bool(given["cni_bin_dir"]), "--cni-conf-dir and --cni-bin-dir go together"),
-        (given["default_pool"] not in (None, *(each.name for each in pools)), "--default-pool names no --address-pool"),
-        (pools and given["manifests"], "--address-pool needs a cluster, whose Service status records each address"),
-        (not (port.isdecimal() and int(port) <= 65535), "--http-address must be HOST:PORT"),
-        (
-            not _MIN_PEER_WAIT <= given["peer_wait"] <= _MAX_PEER_WAIT,
-            f"--peer-wait must be from {_MIN_PEER_WAIT} to {_MAX_PEER_WAIT} seconds",
-        ),
-    ):
-        if is_wrong:
-            raise click.UsageError(complaint)
-    settings = Settings(
-        node=given["node_name"],
-        reject=given["deny"] == "reject",
-        proxy_mode=given["ip_mode"] == "Proxy",
-        node_addresses=allowed,
-        pools=pools,
-        peer_wait=given["peer_wait"],
-        default_pool=given["default_pool"] or "",
-        **{
-            key: given[key]
-            for key in ("load_balancer", "policy", "audit", "fast_path", "own_class_only", "servicelb_namespace")
-        },
-    )
-    paths: dict[str, Any] = {
-        key: each.absolute() if isinstance(each, Path) else None
-        for key, each in given.items()
-        if key.endswith(("_dir", "_root", "manifests"))
-    }
-    options = Options(
-        kubeconfig=given["kubeconfig"] or "",
-        lease_namespace=given["lease_namespace"],
-        http_host=host.strip("[]"),
-        http_port=int(port),
-        flush_guard=given["flush_guard"],
-        **paths,
-    )
+    settings, options = _settings(given), _options(given)
+    if settings.pools and options.manifests:
+        raise click.UsageError("--address-pool needs a cluster, whose Service status records each address")
     logs.configure(given["log_format"])
 
     import asyncio
@@ -115,20 +78,65 @@ def agent(**given: Any) -> None:
     asyncio.run(run(settings, options))
 
 
-@click.command()
-@_log_format
-def klipper(log_format: str) -> None:
-    """Stand in for the klipper-lb image's entry point.
+def _settings(given: dict[str, Any]) -> Settings:
+    from nodegate.model import nets
+    from nodegate.model.settings import Settings, parse_pools
 
-    It reads SRC_PORT, SRC_RANGES, DEST_PROTO, DEST_PORT and DEST_IPS (or DEST_IP), programs its own network
-    namespace, and waits for SIGTERM.
+    try:
+        pools = parse_pools(given["address_pool"], given["routed_pool"])
+        node_addresses = nets.parse_list(given["node_addresses"].split(",")) if given["node_addresses"] else None
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    if given["default_pool"] is not None and given["default_pool"] not in {pool.name for pool in pools}:
+        raise click.UsageError("--default-pool names no --address-pool")
+    if not _MIN_PEER_WAIT <= given["peer_wait"] <= _MAX_PEER_WAIT:
+        raise click.UsageError(f"--peer-wait must be from {_MIN_PEER_WAIT} to {_MAX_PEER_WAIT} seconds")
+    return Settings(
+        node=given["node_name"],
+        load_balancer=given["load_balancer"],
+        policy=given["policy"],
+        reject=given["deny"] == "reject",
+        audit=given["audit"],
+        fast_path=given["fast_path"],
+        own_class_only=given["own_class_only"],
+        proxy_mode=given["ip_mode"] == "Proxy",
+        node_addresses=node_addresses,
+        servicelb_namespace=given["servicelb_namespace"],
+        pools=pools,
+        default_pool=given["default_pool"] or "",
+        peer_wait=given["peer_wait"],
+    )
 
-    \b
-    Example:
-      SRC_PORT=80 DEST_PROTO=TCP DEST_PORT=80 DEST_IPS=10.43.0.9 nodegate klipper
-    """
-    from nodegate.daemon import logs
-    from nodegate.klipper import program
 
-    logs.configure(log_format)
-    program.run(os.environ)
+def _options(given: dict[str, Any]) -> Options:
+    from nodegate.daemon.options import Options
+
+    if given["kubeconfig"] and given["manifests"]:
+        raise click.UsageError("give --kubeconfig or --manifests, not both")
+    if bool(given["cni_conf_dir"]) != bool(given["cni_bin_dir"]):
+        raise click.UsageError("--cni-conf-dir and --cni-bin-dir go together")
+    http_host, http_port = _parse_http_address(given["http_address"])
+    return Options(
+        run_dir=given["run_dir"].absolute(),
+        kubeconfig=given["kubeconfig"] or "",
+        manifests=_absolute_if_given(given["manifests"]),
+        cni_conf_dir=_absolute_if_given(given["cni_conf_dir"]),
+        cni_bin_dir=_absolute_if_given(given["cni_bin_dir"]),
+        cni_cache_dir=given["cni_cache_dir"].absolute(),
+        lease_namespace=given["lease_namespace"],
+        http_host=http_host,
+        http_port=http_port,
+        flush_guard=given["flush_guard"],
+        host_root=given["host_root"].absolute(),
+    )
+
+
+def _parse_http_address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > _MAX_PORT:
+        raise click.UsageError("--http-address must be HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def _absolute_if_given(path: Path | None) -> Path | None:
+    return path.absolute() if path else None

@@ -1,4 +1,4 @@
-"""Asks the running agent."""
+"""Asks the running agent, over its Unix socket."""
 
 import json
 import socket
@@ -9,19 +9,33 @@ from typing import Any
 from nodegate.cni.plugin import SOCKET_NAME
 from nodegate.model.errors import Problem
 
+_STATUS_TIMEOUT_SECONDS = 30
+
 
 class AgentSilent(Problem):
     """The agent's process is there, and does not answer."""
 
 
-def ask(run_dir: Path, what: str, timeout: float | None = 30) -> Iterator[Any]:
+def status(run_dir: Path) -> dict[str, Any]:
+    """The document that `observe.status` builds."""
+    document: dict[str, Any] = next(_ask(run_dir, "status", _STATUS_TIMEOUT_SECONDS))
+    return document
+
+
+def drops(run_dir: Path) -> Iterator[dict[str, Any] | None]:
+    """Yield None once the agent is listening, and then each denied packet."""
+    return _ask(run_dir, "drops", timeout=None)
+
+
+def _ask(run_dir: Path, question: str, timeout: float | None) -> Iterator[Any]:
     """Yield each line of the answer; an empty one as None."""
     try:
-        with socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(timeout)
-            link.connect(str(run_dir / SOCKET_NAME))
-            link.sendall(json.dumps({"ask": what}).encode() + b"\n")
-            yield from (json.loads(line) if line.strip() else None for line in link.makefile("rb"))
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            connection.connect(str(run_dir / SOCKET_NAME))
+            connection.sendall(json.dumps({"ask": question}).encode() + b"\n")
+            for line in connection.makefile("rb"):
+                yield json.loads(line) if line.strip() else None
     except PermissionError:
         raise Problem(f"only root may ask the agent in {run_dir}") from None
     except TimeoutError:

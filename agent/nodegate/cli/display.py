@@ -1,48 +1,59 @@
-"""Text for people: aligned, harmless, and wrapped only on a terminal."""
+"""What the commands print. Control characters in the text are shown as escapes.
 
-import shutil
+A terminal gets colour and wrapping, from `terminal`. A pipe or a file gets plain text, one whole row a line.
+"""
+
+import contextlib
+import json
 import sys
-import textwrap
 from collections.abc import Iterable, Sequence
 
 import click
 
 from nodegate.model.errors import printable
 
+from .styles import COLUMN_GAP, Styled
 
-def _width() -> int:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 1 << 20
+# rich needs about a millisecond for each row. A longer table is printed as for a pipe, and the terminal wraps it.
+MAX_RICH_ROWS = 150
 
 
-def paragraph(text: str, first: str = "", rest: str = "") -> None:
-    lines = textwrap.wrap(
-        printable(text), _width(), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-    )
-    click.echo("\n".join(lines))
+def paragraph(*parts: str | Styled, prefix: str = "", indent: int = 0) -> None:
+    """`prefix` starts the first line. Where the text wraps, the other lines start with `indent` spaces."""
+    if sys.stdout.isatty():
+        from . import terminal
+
+        click.echo(terminal.paragraph(parts, prefix, indent))
+    else:
+        click.echo(prefix + printable("".join(map(str, parts))).rstrip())
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
-    widths, room = [max(map(len, column)) for column in zip(*cells, strict=True)], _width() - 2 * (len(headings) - 1)
-    # A column is never narrower than its longest word: a name that is cut cannot be copied.
-    least = [max(len(word) for cell in column for word in cell.split() or [""]) for column in zip(*cells, strict=True)]
-    while sum(widths) > room and widths != least:
-        widths[max(range(len(widths)), key=lambda each: widths[each] - least[each])] -= 1
-    lines = []
-    for row in cells:
-        wrapped = [
-            textwrap.wrap(cell, width, break_on_hyphens=False) if len(cell) > width else [cell]
-            for cell, width in zip(row, widths, strict=True)
-        ]
-        for number in range(max(map(len, wrapped))):
-            parts = (
-                "".join(each[number : number + 1]).ljust(width) for each, width in zip(wrapped, widths, strict=True)
-            )
-            lines.append("  ".join(parts).rstrip())
-    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+    """A cell is `Styled`, or anything that `str` can show."""
+    rows = list(rows)
+    if sys.stdout.isatty() and len(rows) <= MAX_RICH_ROWS:
+        from . import terminal
+
+        click.echo(terminal.table(headings, rows))
+        return
+    heading_line, *lines = _aligned([headings, *rows])
+    click.echo("\n".join([click.style(heading_line, bold=True), *lines]))  # `echo` strips the style for a pipe.
 
 
 def as_json(value: object) -> None:
-    import json
-
     click.echo(json.dumps(value))
+
+
+def progress(message: str, output_format: str) -> contextlib.AbstractContextManager[object]:
+    """Show a spinner while the block runs, if a person is watching. JSON is for programs, so it gets none."""
+    if output_format == "json" or not sys.stderr.isatty():
+        return contextlib.nullcontext()
+    from . import terminal
+
+    return terminal.spinner(message)
+
+
+def _aligned(rows: Sequence[Sequence[object]]) -> list[str]:
+    texts = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    return [COLUMN_GAP.join(map(str.ljust, row, widths, strict=True)).rstrip() for row in texts]

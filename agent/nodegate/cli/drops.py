@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from . import client, display, flags
+from .styles import Style, Styled
 
 
 @click.command()
@@ -25,22 +26,29 @@ def drops(run_dir: Path, namespace: str | None, pod: str | None, output: str) ->
       nodegate drops -n shop --pod db-0 -o json
     """
 
-    def is_wanted(key: str | None) -> bool:
-        own_namespace, _, name = (key or "/").partition("/")
-        return namespace in (None, own_namespace) and (pod is None or pod in (key, name))
+    def is_wanted(pod_key: str | None) -> bool:
+        pod_namespace, _, pod_name = (pod_key or "").partition("/")
+        if namespace is not None and namespace != pod_namespace:
+            return False
+        return pod is None or pod in (pod_key, pod_name)
 
+    show = display.as_json if output == "json" else _show
     with contextlib.suppress(KeyboardInterrupt):
-        for drop in client.ask(run_dir, "drops", timeout=None):
+        for drop in client.drops(run_dir):
             if drop is None:
                 click.echo("Waiting for denied packets. Ctrl-C ends.", err=True)
-            elif any(is_wanted(drop[end]["pod"]) for end in ("from", "to")):
-                (display.as_json if output == "json" else _show)(drop)
+            elif is_wanted(drop["from"]["pod"]) or is_wanted(drop["to"]["pod"]):
+                show(drop)
 
 
 def _show(drop: dict[str, Any]) -> None:
-    source, target = (drop[end]["pod"] or drop[end]["address"] for end in ("from", "to"))
+    time_of_day = drop["time"].partition("T")[2][: len("HH:MM:SS")]
+    verdict = Styled("AUDIT", Style.WARNING) if drop["audit"] else Styled("DENY", Style.BAD)
+    source = drop["from"]["pod"] or drop["from"]["address"]
+    target = drop["to"]["pod"] or drop["to"]["address"]
     port = f"{drop['port']}/{drop['protocol']}" if drop["port"] else drop["protocol"]
-    verb, cause = "AUDIT" if drop["audit"] else "DENY", drop["cause"].replace("_", " ")
+    cause = drop["cause"].replace("_", " ")
+    prefix = f"{time_of_day} "
     display.paragraph(
-        f"{drop['time'][11:19]} {verb} {source} -> {target} {port} {cause}: {drop['detail']}", "", " " * 9
+        verdict, f" {source} -> {target} {port} {cause}: {drop['detail']}", prefix=prefix, indent=len(prefix)
     )

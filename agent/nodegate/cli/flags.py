@@ -1,33 +1,34 @@
 """Flags that several commands share. Each can also be given as NODEGATE_ and its name in capitals."""
 
-import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nodegate.cni.plugin import DEFAULT_RUN_DIR
 
-if TYPE_CHECKING:
-    from nodegate.model.cluster import Cluster
-
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
 
 
-def flag(name: str, about: str, **details: Any) -> Decorator:
-    return click.option(f"--{name}", envvar=f"NODEGATE_{name.upper().replace('-', '_')}", help=about, **details)
+def flag(name: str, help_text: str, **details: Any) -> Decorator:
+    variable = "NODEGATE_" + name.upper().replace("-", "_")
+    return click.option(f"--{name}", envvar=variable, help=help_text, **details)
 
 
-def switch(name: str, default: str, about: str) -> Decorator:
-    return flag(name, about, type=click.Choice(["on", "off"]), default=default, callback=lambda _c, _p, v: v == "on")
+def switch(name: str, default: str, help_text: str) -> Decorator:
+    """A flag that takes `on` or `off`. The command gets a bool."""
+
+    def is_on(_context: click.Context, _parameter: click.Parameter, value: str) -> bool:
+        return value == "on"
+
+    return flag(name, help_text, type=click.Choice(["on", "off"]), default=default, callback=is_on)
 
 
-def output(*more: str) -> Decorator:
-    return click.option(
-        "-o", "--output", type=click.Choice(["text", "json", *more]), default="text", help="The format."
-    )
+def output(*other_formats: str) -> Decorator:
+    formats = click.Choice(["text", "json", *other_formats])
+    return click.option("-o", "--output", type=formats, default="text", help="The format.")
 
 
 run_dir = flag("run-dir", "The agent's socket and state.", type=PATH, default=DEFAULT_RUN_DIR)
@@ -40,27 +41,4 @@ cni_bin_dir = flag("cni-bin-dir", "The runtime's CNI plugins.", type=PATH)
 lease_namespace = flag("lease-namespace", "Where the agents keep their Leases.", default="kube-system")
 host_root = flag("host-root", "Where the host's /etc and /usr are.", type=PATH, default="/")
 audit = switch("audit", "off", "Report what policy would drop, and let it through.")
-
-
-def usual_kubeconfig(given: str | None) -> str:
-    """As kubectl chooses; nothing means the pod's service account."""
-    home = os.path.expanduser("~/.kube/config")
-    return given or os.environ.get("KUBECONFIG") or (home if os.path.exists(home) else "")
-
-
-def read_cluster(files: Path | None, credentials: str | None, namespaces: Collection[str] = ("",)) -> Cluster:
-    """All that policy depends on."""
-    import gc
-
-    gc.disable()  # A short-lived process, reading many objects with no cycles.
-    if files:
-        from nodegate.sources.files.folder import load_cluster
-
-        return load_cluster(files)
-    import asyncio
-
-    from nodegate.model import kinds
-    from nodegate.sources.api.source import snapshot
-
-    wanted = kinds.NAMESPACE, kinds.NODE, kinds.POLICY, kinds.POD
-    return asyncio.run(snapshot(usual_kubeconfig(credentials), wanted, namespaces))
+log_format = flag("log-format", "How log lines look.", type=click.Choice(["text", "json"]), default="text")

@@ -1,4 +1,4 @@
-"""The `nodegate` command. Each subcommand imports what it needs when it runs, so that the others start fast."""
+"""The `nodegate` command: its subcommands, and how their errors are shown."""
 
 import os
 import sys
@@ -10,7 +10,9 @@ from nodegate import __version__
 from nodegate.model.errors import Problem, printable
 from nodegate_dataplane.errors import KernelError
 
-from . import agent, drops, explain, matrix, node_care, status
+from . import agent, demo, doctor, drops, explain, klipper, matrix, status, uninstall
+
+_ERROR_EXIT_CODE = 2
 
 
 class _Commands(click.Group):
@@ -19,8 +21,9 @@ class _Commands(click.Group):
             return super().invoke(context)
         except (Problem, KernelError) as error:
             click.echo(f"nodegate: {printable(str(error))}", err=True)
-            context.exit(2)
+            context.exit(_ERROR_EXIT_CODE)
         except BrokenPipeError:
+            # The reader has left, as `head` does. Python would complain at exit of what it could not flush.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             context.exit(0)
 
@@ -42,21 +45,12 @@ def main() -> None:
     """
 
 
-@main.command()
-def demo() -> None:
-    """Try real traffic on a throwaway node. Needs root.
-
-    \b
-    Example:
-      sudo nodegate demo
-    """
-    from nodegate.demo import isolation
-
-    isolation.check_prerequisites()
-    isolation.run_isolated([sys.executable, "-m", "nodegate.cli.demo"])
-
-
-for _command in (agent.agent, agent.klipper, status.status, drops.drops, explain.explain, matrix.matrix):
-    main.add_command(_command)
-main.add_command(node_care.doctor)
-main.add_command(node_care.uninstall)
+main.add_command(agent.agent)
+main.add_command(demo.demo)
+main.add_command(doctor.doctor)
+main.add_command(drops.drops)
+main.add_command(explain.explain)
+main.add_command(klipper.klipper)
+main.add_command(matrix.matrix)
+main.add_command(status.status)
+main.add_command(uninstall.uninstall)

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import string
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +12,21 @@ import click
 from nodegate.model.errors import printable
 
 from . import display, flags
+from .cluster import read_cluster
 
 if TYPE_CHECKING:
     from nodegate.policy.matrix import Ports
 
-Allowed = dict[tuple[str, str], "Ports"]
+type Allowed = dict[tuple[str, str], Ports]  # By the names of client and server.
+
+_EVERY_PORT = [1, 65535]
+_EVERY_PROTOCOL = ("TCP", "UDP", "SCTP")
+_ALL_PORTS = "all ports"
+_CORNER = "FROM \\ TO"
+# What a cell of the grid shows where it has no letter.
+_ALL_PORTS_MARK = "*"
+_DENIED_MARK = "."
+_ITSELF_MARK = "-"
 
 
 @click.command()
@@ -31,58 +43,105 @@ def matrix(manifests: Path | None, kubeconfig: str | None, output: str) -> None:
     """
     from nodegate.policy.matrix import matrix
 
-    {"text": _grid, "json": _json, "dot": _graph}[output](*matrix(flags.read_cluster(manifests, kubeconfig)))
+    names, allowed = matrix(read_cluster(manifests, kubeconfig, output))
+    match output:
+        case "json":
+            _print_json(names, allowed)
+        case "dot":
+            _print_graph(names, allowed)
+        case _:
+            _print_grid(names, allowed)
 
 
-@functools.cache
-def _by_protocol(ports: Ports) -> dict[str, list[list[int]]]:
-    found: dict[str, list[list[int]]] = {}
-    for protocol, *span in ports:
-        found.setdefault(protocol.upper(), []).append(span)
-    return found
+# There can be a million pairs, but few names and few sets of ports. So each of those is formatted once.
 
 
-@functools.cache
-def _text(ports: Ports) -> str:
-    spans = {
-        protocol: ",".join("all" if (a, b) == (1, 65535) else str(a) if a == b else f"{a}-{b}" for a, b in each)
-        for protocol, each in _by_protocol(ports).items()
-    }
-    return "all ports" if list(spans.values()) == ["all"] * 3 else ", ".join(map(" ".join, spans.items()))
-
-
-def _json(names: list[str], allowed: Allowed) -> None:
-    quoted, ports = {each: json.dumps(each) for each in names}, functools.cache(lambda p: json.dumps(_by_protocol(p)))
+def _print_json(names: list[str], allowed: Allowed) -> None:
+    quoted = {name: json.dumps(name) for name in names}
     entries = (
-        f'{{"from": {quoted[a]}, "to": {quoted[b]}, "ports": {ports(each)}}}' for (a, b), each in allowed.items()
+        f'{{"from": {quoted[client]}, "to": {quoted[server]}, "ports": {_ports_as_json(ports)}}}'
+        for (client, server), ports in allowed.items()
     )
     print("[" + ",\n ".join(entries) + "]")
 
 
-def _graph(names: list[str], allowed: Allowed) -> None:
-    quoted = {each: json.dumps(printable(each), ensure_ascii=False) for each in names}
-    edges = (f'  {quoted[a]} -> {quoted[b]} [label="{_text(each)}"];' for (a, b), each in allowed.items())
-    print("\n".join(("digraph policies {", *(f"  {each};" for each in quoted.values()), *edges, "}")))
+def _print_graph(names: list[str], allowed: Allowed) -> None:
+    quoted = {name: json.dumps(printable(name), ensure_ascii=False) for name in names}
+    nodes = [f"  {quoted[name]};" for name in names]
+    edges = [
+        f'  {quoted[client]} -> {quoted[server]} [label="{_ports_as_text(ports)}"];'
+        for (client, server), ports in allowed.items()
+    ]
+    print("\n".join(["digraph policies {", *nodes, *edges, "}"]))
 
 
-def _grid(names: list[str], allowed: Allowed) -> None:
+def _print_grid(names: list[str], allowed: Allowed) -> None:
+    """The grid is no `display.table`: it may have a thousand columns, and means nothing once its cells wrap."""
     if not names:
         click.echo("No pod or workload was found.")
         return
-    marks: dict[Ports, str] = {}
-    for ports in dict.fromkeys(allowed.values()):
-        number = sum(each != "*" for each in marks.values())
-        marks[ports] = "*" if _text(ports) == "all ports" else chr(97 + number % 26) + str(number // 26 or "")
-    digits, longest = len(str(len(names))), max(len("FROM \\ TO"), *map(len, names))
-    width = max(digits, *map(len, marks.values()), 1)
-    cells = {ports: mark.rjust(width) for ports, mark in marks.items()}
-    lines = [
-        " ".join((" " * digits, "FROM \\ TO".ljust(longest), *(str(n + 1).rjust(width) for n in range(len(names)))))
-    ]
-    denied, itself = ".".rjust(width), "-".rjust(width)
-    for number, name in enumerate(names, 1):
-        row = [cells.get(allowed.get((name, each), ()), itself if each == name else denied) for each in names]
-        lines.append(" ".join((str(number).rjust(digits), printable(name).ljust(longest), *row)))
+    marks = _choose_marks(allowed.values())
+    number_width = len(str(len(names)))
+    name_width = max(map(len, [_CORNER, *names]))
+    cell_width = max([number_width, *map(len, marks.values())])
+
+    def line(number: str, name: str, cells: list[str]) -> str:
+        return " ".join([number.rjust(number_width), printable(name).ljust(name_width), *cells])
+
+    numbers = [str(number) for number in range(1, len(names) + 1)]
+    lines = [line("", _CORNER, [number.rjust(cell_width) for number in numbers])]
+    cell_for = {ports: mark.rjust(cell_width) for ports, mark in marks.items()}
+    cell_for[()] = _DENIED_MARK.rjust(cell_width)
+    for position, client in enumerate(names):
+        cells = [cell_for[allowed.get((client, server), ())] for server in names]
+        cells[position] = _ITSELF_MARK.rjust(cell_width)
+        lines.append(line(numbers[position], client, cells))
     print("\n".join(lines), end="\n\n")
-    for mark, text in (*((mark, _text(ports)) for ports, mark in marks.items()), (".", "denied")):
-        display.paragraph(text, f"{mark.rjust(width)}  ", " " * (width + 2))
+
+    legend = {mark: _ports_as_text(ports) for ports, mark in marks.items()} | {_DENIED_MARK: "denied"}
+    for mark, meaning in legend.items():
+        prefix = f"{mark.rjust(cell_width)}  "
+        display.paragraph(meaning, prefix=prefix, indent=len(prefix))
+
+
+def _choose_marks(port_sets: Iterable[Ports]) -> dict[Ports, str]:
+    """Name each distinct set of ports: a to z, then a1 to z1, and so on."""
+    marks: dict[Ports, str] = {}
+    letters_used = 0
+    for ports in dict.fromkeys(port_sets):
+        if _ports_as_text(ports) == _ALL_PORTS:
+            marks[ports] = _ALL_PORTS_MARK
+            continue
+        suffix, position = divmod(letters_used, len(string.ascii_lowercase))
+        letter = string.ascii_lowercase[position]
+        marks[ports] = f"{letter}{suffix}" if suffix else letter
+        letters_used += 1
+    return marks
+
+
+def _ranges_by_protocol(ports: Ports) -> dict[str, list[list[int]]]:
+    ranges: dict[str, list[list[int]]] = {}
+    for protocol, first, last in ports:
+        ranges.setdefault(protocol.upper(), []).append([first, last])
+    return ranges
+
+
+@functools.cache
+def _ports_as_json(ports: Ports) -> str:
+    return json.dumps(_ranges_by_protocol(ports))
+
+
+@functools.cache
+def _ports_as_text(ports: Ports) -> str:
+    """Such as "TCP 80-90,443, UDP all"."""
+    by_protocol = _ranges_by_protocol(ports)
+    if all(by_protocol.get(protocol) == [_EVERY_PORT] for protocol in _EVERY_PROTOCOL):
+        return _ALL_PORTS
+    return ", ".join(f"{protocol} {','.join(map(_range_as_text, ranges))}" for protocol, ranges in by_protocol.items())
+
+
+def _range_as_text(port_range: list[int]) -> str:
+    if port_range == _EVERY_PORT:
+        return "all"
+    first, last = port_range
+    return str(first) if first == last else f"{first}-{last}"

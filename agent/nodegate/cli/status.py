@@ -1,11 +1,15 @@
 """`nodegate status`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from . import client, display, flags
+from .styles import Style, Styled
+
+_LABEL_WIDTH = len("Fast path: ")
 
 
 @click.command()
@@ -19,59 +23,77 @@ def status(run_dir: Path, output: str) -> None:
       nodegate status
       kubectl -n kube-system exec ds/nodegate -- nodegate status -o json
     """
-    found = next(client.ask(run_dir, "status"))
+    document = client.status(run_dir)
     if output == "json":
-        display.as_json(found)
+        display.as_json(document)
         return
-    _summary(found)
-    if services := found["services"]:
+    _show_summary(document)
+    services = document["services"]
+    waiting = [(service["name"], service["waiting"]) for service in services if service["waiting"]]
+    _show_table(("SERVICE", "PORTS", "ADDRESSES", "BACKENDS", "CONNECTIONS"), list(map(_service_row, services)))
+    _show_table(("WAITING", "WHY"), waiting)
+    _show_table(("POD", "ADDRESSES", "INGRESS", "EGRESS"), list(map(_pod_row, document["pods"])))
+
+
+def _show_summary(document: dict[str, Any]) -> None:
+    ready = Styled("ready", Style.GOOD) if document["ready"] else Styled("not ready", Style.BAD)
+    synced = Styled("in sync", Style.GOOD) if document["synced"] else Styled("out of sync", Style.BAD)
+    _show_line("Node", f"{document['node']}: ", ready, ", ", synced, f" (nodegate {document['version']})")
+    for problem in document["problems"]:
+        _show_line("Problem", Styled(problem, Style.BAD))
+    if document["leader"] is not None:  # There is none without a cluster.
+        _show_line("Leader", document["leader"] or "none yet")
+    if document["audit"]:
+        _show_line("Audit", Styled("on for every namespace: policies drop nothing", Style.WARNING))
+    if document["skippedPeers"]:
+        _show_line("Skipped", ", ".join(document["skippedPeers"]))
+    _show_line("Guard", _describe_guard(document["flushGuard"]))
+    _show_line("Fast path", _describe_fast_path(document["fastPath"]))
+    if document["virtualIPs"]:
+        _show_line("Holding", ", ".join(document["virtualIPs"]))
+    drops = [f"{cause} {count}" for cause, count in document["drops"].items() if count]
+    _show_line("Drops", ", ".join(drops) or "none")
+
+
+def _show_line(label: str, *parts: str | Styled) -> None:
+    display.paragraph(*parts, prefix=f"{label}:".ljust(_LABEL_WIDTH), indent=_LABEL_WIDTH)
+
+
+def _show_table(headings: tuple[str, ...], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
         click.echo()
-        rows = (
-            (
-                each["name"],
-                " ".join(each["ports"]),
-                " ".join(each["addresses"]) or "-",
-                each["backends"],
-                each["connections"],
-            )
-            for each in services
-        )
-        display.table(("SERVICE", "PORTS", "ADDRESSES", "BACKENDS", "CONNECTIONS"), rows)
-    if waiting := [(each["name"], each["waiting"]) for each in services if each["waiting"]]:
-        click.echo()
-        display.table(("WAITING", "WHY"), waiting)
-    if pods := found["pods"]:
-        click.echo()
-        display.table(("POD", "ADDRESSES", "INGRESS", "EGRESS"), map(_pod, pods))
+        display.table(headings, rows)
 
 
-def _summary(found: dict[str, Any]) -> None:
-    fast = found["fastPath"]
-    carried = f", {fast['packets']} packets of {fast['flows']} flows" if "packets" in fast else ""
-    state = ("ready" if found["ready"] else "not ready") + (", in sync" if found["synced"] else ", out of sync")
-    lines = (
-        ("Node", f"{found['node']}: {state} (nodegate {found['version']})"),
-        *(("Problem", each) for each in found["problems"]),
-        ("Leader", "none yet" if found["leader"] == "" else found["leader"]),
-        ("Audit", found["audit"] and "on for every namespace: policies drop nothing"),
-        ("Skipped", ", ".join(found["skippedPeers"])),
-        ("Guard", _guard(found["flushGuard"])),
-        ("Fast path", fast["state"] + carried),
-        ("Holding", ", ".join(found["virtualIPs"])),
-        ("Drops", ", ".join(f"{cause} {count}" for cause, count in found["drops"].items() if count) or "none"),
-    )
-    for name, text in lines:
-        if text:
-            display.paragraph(text, f"{name}:".ljust(11), " " * 11)
+def _describe_guard(guard: dict[str, str]) -> str | Styled:
+    if guard["reason"]:
+        return Styled(f"none against flush ruleset, because {guard['reason']}", Style.WARNING)
+    return f"{guard['kind']} tables"
 
 
-def _guard(state: dict[str, str]) -> str:
-    return f"none against flush ruleset, because {state['reason']}" if state["reason"] else f"{state['kind']} tables"
+def _describe_fast_path(fast_path: dict[str, Any]) -> str:
+    if "packets" in fast_path:
+        return f"{fast_path['state']}, {fast_path['packets']} packets of {fast_path['flows']} flows"
+    return str(fast_path["state"])
 
 
-def _pod(pod: dict[str, Any]) -> tuple[str, ...]:
-    notes = (
-        ["(audit)"] * pod["audit"] + ["(no ADD)"] * (not pod["hadAdd"]) + [f"(held for {n})" for n in pod["heldFor"]]
-    )
-    ways = (" ".join(each.partition("/")[2] for each in pod[way]) or "(open)" for way in ("ingress", "egress"))
-    return " ".join((pod["name"], *notes)), " ".join(pod["addresses"]), *ways
+def _service_row(service: dict[str, Any]) -> tuple[str, ...]:
+    ports = " ".join(service["ports"])
+    addresses = " ".join(service["addresses"]) or "-"
+    return service["name"], ports, addresses, str(service["backends"]), str(service["connections"])
+
+
+def _pod_row(pod: dict[str, Any]) -> tuple[str, ...]:
+    name = pod["name"]
+    if pod["audit"]:
+        name += " (audit)"
+    if not pod["hadAdd"]:
+        name += " (no ADD)"
+    for node in pod["heldFor"]:
+        name += f" (held for {node})"
+    return name, " ".join(pod["addresses"]), _policy_names(pod["ingress"]), _policy_names(pod["egress"])
+
+
+def _policy_names(keys: list[str]) -> str:
+    """A policy is in its pod's namespace, so that is left out."""
+    return " ".join(key.partition("/")[2] for key in keys) or "(open)"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 import time
+from asyncio.subprocess import PIPE
 from collections.abc import Callable
 
 import msgspec
@@ -12,17 +13,20 @@ from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Node
 from nodegate.observe.doctor.facts import Facts
-from nodegate.observe.doctor.finding import LEFTOVERS, Finding
+from nodegate.observe.doctor.finding import LEFTOVERS, Finding, State
 from nodegate.sources.api import events
 from nodegate.sources.api.client import Api
 from nodegate.support.waiting import wait_and_clear
 
 log = logging.getLogger(__name__)
 
-_FIRST_AFTER = 30
-_USUALLY_EVERY = 1800
+_FIRST_DELAY_SECONDS = 30
+_PERIOD_SECONDS = 1800
 # A k3s agent keeps its kube-router until its own restart, and until then puts back what we remove.
-_AFTER_LEFTOVERS_EVERY, _AFTER_LEFTOVERS_FOR = 30, 3600
+# So after leftovers were found, the period is short for a while.
+_SHORT_PERIOD_SECONDS = 30
+_SHORT_PERIOD_LASTS_SECONDS = 3600
+_MAX_LOGGED_CHARACTERS = 300
 
 
 class Checkups:
@@ -36,36 +40,47 @@ class Checkups:
             self._due.set()
 
     async def run(self) -> None:
-        if not self._read_facts().runs_k3s:  # On k3s, kube-router's leftovers would refuse every new pod.
-            await asyncio.sleep(_FIRST_AFTER)
+        # On k3s the first check-up cannot wait: kube-router's leftovers would refuse every new pod.
+        if not self._read_facts().runs_k3s:
+            await asyncio.sleep(_FIRST_DELAY_SECONDS)
         reported: set[Finding] = set()
-        watchful_until = 0.0
+        short_period_until = 0.0
         while True:
-            findings = {finding for finding in await self._examine(self._read_facts()) if finding.state != "ok"}
+            all_findings = await self._examine(self._read_facts())
+            findings = {finding for finding in all_findings if finding.state is not State.OK}
             for finding in findings - reported:
                 await self._report(finding)
             reported = findings
             if any(finding.check == LEFTOVERS for finding in findings):
-                watchful_until = time.monotonic() + _AFTER_LEFTOVERS_FOR
-            is_watchful = time.monotonic() < watchful_until
-            await wait_and_clear(self._due, _AFTER_LEFTOVERS_EVERY if is_watchful else _USUALLY_EVERY)
+                short_period_until = time.monotonic() + _SHORT_PERIOD_LASTS_SECONDS
+            period = _SHORT_PERIOD_SECONDS if time.monotonic() < short_period_until else _PERIOD_SECONDS
+            await wait_and_clear(self._due, period)
 
     async def _report(self, finding: Finding) -> None:
-        message, is_fault = finding.sentence, finding.state != "fixed"
-        log.log(logging.WARNING if is_fault else logging.INFO, "%s: %s", finding.check, message)
+        message, is_warning = finding.sentence, finding.state is not State.FIXED
+        log.log(logging.WARNING if is_warning else logging.INFO, "%s: %s", finding.check, message)
         if node := self._cluster.nodes.get(self._node):
-            reason = finding.check.title().replace(" ", "").replace("-", "").replace("_", "")
-            await events.record(self._api, node.key, kinds.NODE, node.key, node.uid, reason, message, warning=is_fault)
+            reason = _event_reason(finding.check)
+            await events.record(
+                self._api, node.key, kinds.NODE, node.key, node.uid, reason, message, warning=is_warning
+            )
 
     async def _examine(self, facts: Facts) -> list[Finding]:
         command = (sys.executable, "-m", "nodegate.observe.doctor.examination", self._kubeconfig)
         try:
-            child = await asyncio.create_subprocess_exec(*command, stdin=-1, stdout=-1, stderr=-1)
+            child = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
         except OSError as error:
             log.warning("the node's check-up cannot start: %s", error)
             return []
-        output, complaint = await child.communicate(msgspec.json.encode(facts))
+        output, error_output = await child.communicate(msgspec.json.encode(facts))
         if child.returncode:
-            log.warning("the node's check-up failed: %s", complaint.decode(errors="replace")[-300:])
+            log.warning(
+                "the node's check-up failed: %s", error_output.decode(errors="replace")[-_MAX_LOGGED_CHARACTERS:]
+            )
             return []
         return msgspec.json.decode(output, type=list[Finding])
+
+
+def _event_reason(check: str) -> str:
+    """The check "kube-router leftovers" has the reason KubeRouterLeftovers."""
+    return check.title().replace(" ", "").replace("-", "").replace("_", "")

@@ -1,1 +1,1 @@
-"""The checks of `nodegate doctor`."""
+"""The checks of `nodegate doctor`, which the agent also runs now and then. `checks` lists them."""

@@ -1,4 +1,8 @@
-"""Runs every check. As a program it serves the agent, which sends its facts and keeps none of the libraries."""
+"""Runs the checks.
+
+The agent runs this module as a child process, so that it keeps none of the checks' libraries in memory. The child
+takes a kubeconfig as its argument, reads `Facts` from standard input, and prints the findings, both as JSON.
+"""
 
 import asyncio
 import sys
@@ -7,38 +11,37 @@ import msgspec
 
 from nodegate.model.errors import Problem
 from nodegate.sources.api.client import Api
-from nodegate_dataplane.errors import KernelError
 
-from . import cluster_checks, firewall_checks, guard_checks, node_checks
+from . import checks
 from .facts import Facts
-from .finding import Finding
+from .finding import Finding, State
 
 
-def on_node(facts: Facts, *, fix: bool) -> list[Finding]:
-    findings = [node_checks.kernel(), node_checks.bridge_netfilter(), node_checks.forwarding(facts)]
-    findings += [node_checks.plugin(facts), *node_checks.rivals(facts), guard_checks.saved_rulesets(facts)]
-    try:
-        findings.append(firewall_checks.leftovers(facts, remove=fix and facts.is_enforcing))
-        findings += firewall_checks.host_firewall()
-    except (KernelError, OSError) as error:
-        fix_text = "run as root; iptables-legacy needs the extra nodegate[legacy]"
-        findings.append(Finding("host firewall", "warning", f"cannot examine other programs' rules: {error}", fix_text))
+def examine(facts: Facts, kubeconfig: str | None) -> list[Finding]:
+    """`kubeconfig` is empty for the pod's service account, and None where there is no cluster."""
+    findings: list[Finding] = []
+    for check in checks.NODE_CHECKS:
+        result = check(facts)
+        findings += result if isinstance(result, list) else [result]
+    if kubeconfig is not None:
+        findings += asyncio.run(_examine_cluster(facts, kubeconfig))
     return findings
 
 
-async def in_cluster(facts: Facts, kubeconfig: str) -> list[Finding]:
+async def _examine_cluster(facts: Facts, kubeconfig: str) -> list[Finding]:
     try:
         async with Api(kubeconfig) as api:
-            return list(await asyncio.gather(cluster_checks.permissions(api, facts), cluster_checks.peers(facts)))
+            return await asyncio.gather(*(check(facts, api) for check in checks.CLUSTER_CHECKS))
     except Problem as error:
-        return [unreachable(error)]
+        fix = "check --kubeconfig, and apply deploy/rbac with kubectl apply -k"
+        return [Finding("API server", State.FAULT, str(error), fix)]
 
 
-def unreachable(error: Problem) -> Finding:
-    return Finding("API server", "fault", str(error), "check --kubeconfig, and apply deploy/rbac with kubectl apply -k")
+def _serve_agent(kubeconfig: str) -> None:
+    facts = msgspec.json.decode(sys.stdin.buffer.read(), type=Facts)
+    facts = msgspec.structs.replace(facts, may_fix=facts.kube_router_is_off)
+    sys.stdout.buffer.write(msgspec.json.encode(examine(facts, kubeconfig)))
 
 
 if __name__ == "__main__":
-    given = msgspec.json.decode(sys.stdin.buffer.read(), type=Facts)
-    found = on_node(given, fix=given.kube_router_is_off) + asyncio.run(in_cluster(given, sys.argv[1]))
-    sys.stdout.buffer.write(msgspec.json.encode(found))
+    _serve_agent(sys.argv[1])

@@ -1,23 +1,61 @@
-"""What the checks need to know of the cluster and of the agent."""
+"""What the checks need to know of the cluster and of the agent. What they need of the host, they read themselves."""
 
+import enum
 import ipaddress
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
 from nodegate.model import names, nets
 from nodegate.model.cluster import Cluster
+from nodegate.model.objects import Pod
+
+
+class AgentReply(enum.Enum):
+    ANSWERED = "answered"
+    SILENT = "silent"  # Its socket takes connections, and no answer comes.
+    ABSENT = "absent"
+
+
+class AgentReport(msgspec.Struct, frozen=True):
+    """What `nodegate doctor` has learnt by asking the agent. The defaults stand for one that did not answer."""
+
+    run_dir: str
+    reply: AgentReply
+    node: str = ""
+    problems: tuple[str, ...] = ()
+    is_enforcing: bool = False
+    does_policy: bool = True
+    does_load_balancing: bool = True
+    flush_guard: dict[str, str] | None = None  # Its `kind`, and the `reason` why there is none.
+
+    @classmethod
+    def from_status(cls, run_dir: str, status: dict[str, Any]) -> AgentReport:
+        return cls(
+            run_dir,
+            AgentReply.ANSWERED,
+            node=status["node"],
+            problems=tuple(status["problems"]),
+            is_enforcing=status["enforcesPolicy"],
+            does_policy=status["jobs"].get("policy", True),
+            does_load_balancing=status["jobs"].get("loadBalancer", True),
+            flush_guard=status.get("flushGuard"),  # An older agent does not say.
+        )
 
 
 class Facts(msgspec.Struct, frozen=True):
+    # From the cluster, by `gather`.
     has_cluster: bool = False
     runs_k3s: bool = False
-    kube_router: str = ""  # Why it may still be running.
-    servicelb: str = ""
+    sign_of_kube_router: str = ""  # Why it may still be running. Empty where nothing suggests so.
+    servicelb_pod: str = ""  # The key of one that runs on this node.
     families: tuple[int, ...] = (4,)
     pod_cidrs: tuple[str, ...] = ()
     own_addresses: tuple[str, ...] = ()
-    peers: dict[str, str] = {}
+    peers: dict[str, str] = {}  # The address of each other ready node, by its name.
+    # From the agent and the flags.
+    agent: AgentReport | None = None  # None in the agent's own check-up.
     is_enforcing: bool = False
     does_policy: bool = True
     does_load_balancing: bool = True
@@ -25,52 +63,67 @@ class Facts(msgspec.Struct, frozen=True):
     cni_bin_dir: str = ""
     lease_namespace: str = "kube-system"
     host_root: str = "/"
+    may_fix: bool = False  # Whether kube-router's leftovers may be removed.
 
     @property
     def kube_router_is_off(self) -> bool:
         """Only k3s says so for certain."""
-        return self.runs_k3s and not self.kube_router
+        return self.runs_k3s and not self.sign_of_kube_router
 
 
-def _k3s_arguments(text: str) -> list[str]:
-    try:
-        return msgspec.json.decode(text, type=list[str])
-    except msgspec.DecodeError:
-        return []
+def gather(cluster: Cluster, node: str) -> Facts:
+    own_node = cluster.nodes.get(node)
+    pod_ranges = own_node.pod_ranges if own_node else ()
+    local_pods = [pod for pod in cluster.pods_on[node].values() if not pod.finished]
+    servicelb_pods = [pod.key for pod in local_pods if f"{names.SERVICELB}/svcname" in pod.labels]
+    peers = [other for other in cluster.nodes.values() if other is not own_node and other.ready and other.internal]
+    k3s_servers = _k3s_servers(cluster)
+    return Facts(
+        has_cluster=True,
+        runs_k3s=bool(k3s_servers),
+        sign_of_kube_router=_sign_of_kube_router(k3s_servers, local_pods),
+        servicelb_pod=servicelb_pods[0] if servicelb_pods else "",
+        families=tuple(sorted({span.version for span in pod_ranges})) or (4,),
+        pod_cidrs=tuple(cidr for span in pod_ranges for cidr in _cidrs(span)),
+        own_addresses=own_node.internal if own_node else (),
+        peers={peer.key: peer.internal[0] for peer in peers},
+    )
 
 
 def disables_network_policy(arguments: list[str]) -> bool:
     """k3s records `--flag=value` as two arguments, and the last use of a flag wins."""
-    words = [word for each in arguments for word in each.split("=", 1)]
-    values = [after for word, after in pairwise([*words, ""]) if word == "--disable-network-policy"]
-    return bool(values) and values[-1].lower() not in ("false", "f", "0")
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    is_disabled = False
+    for word, next_word in pairwise([*words, ""]):
+        if word == "--disable-network-policy":
+            is_disabled = next_word.lower() not in ("false", "f", "0")
+    return is_disabled
 
 
-def gather(cluster: Cluster, node: str) -> Facts:
-    arguments = {name: _k3s_arguments(each.k3s_arguments) for name, each in cluster.nodes.items()}
-    servers = {name: each for name, each in arguments.items() if each[:1] == ["server"]}
-    reasons = [
-        f"the k3s server {name} runs without --disable-network-policy"
-        for name, each in sorted(servers.items())
-        if not disables_network_policy(each)
-    ]
-    local = [each for each in cluster.pods_on[node].values() if not each.finished]
-    reasons += (f"pod {p.key} runs here" for p in local if p.host_network and p.labels.get("k8s-app") == "kube-router")
-    own = cluster.nodes.get(node)
-    ranges = own.pod_ranges if own else ()
-    others = (each for each in cluster.nodes.values() if each.ready and each.internal and each is not own)
-    return Facts(
-        has_cluster=True,
-        runs_k3s=bool(servers),
-        kube_router=next(iter(reasons), ""),
-        servicelb=next((each.key for each in local if f"{names.SERVICELB}/svcname" in each.labels), ""),
-        families=tuple(sorted({each.version for each in ranges} or {4})),
-        pod_cidrs=tuple(str(cidr) for each in ranges for cidr in _cidrs(each)),
-        own_addresses=own.internal if own else (),
-        peers={each.key: each.internal[0] for each in others},
-    )
+def _k3s_servers(cluster: Cluster) -> dict[str, list[str]]:
+    """The arguments of each node that runs `k3s server`, by its name."""
+    servers = {}
+    for name, node in cluster.nodes.items():
+        try:
+            arguments = msgspec.json.decode(node.k3s_arguments, type=list[str])
+        except msgspec.DecodeError:
+            continue
+        if arguments and arguments[0] == "server":
+            servers[name] = arguments
+    return servers
 
 
-def _cidrs(span: nets.Range) -> list[object]:
-    first, last = (ipaddress.ip_address(nets.text(each, span.version)) for each in span[1:])
-    return list(ipaddress.summarize_address_range(first, last))
+def _sign_of_kube_router(k3s_servers: dict[str, list[str]], local_pods: list[Pod]) -> str:
+    for name, arguments in sorted(k3s_servers.items()):
+        if not disables_network_policy(arguments):
+            return f"the k3s server {name} runs without --disable-network-policy"
+    for pod in local_pods:
+        if pod.host_network and pod.labels.get("k8s-app") == "kube-router":
+            return f"pod {pod.key} runs here"
+    return ""
+
+
+def _cidrs(span: nets.Range) -> list[str]:
+    first = ipaddress.ip_address(nets.text(span.first, span.version))
+    last = ipaddress.ip_address(nets.text(span.last, span.version))
+    return [str(network) for network in ipaddress.summarize_address_range(first, last)]

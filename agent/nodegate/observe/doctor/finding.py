@@ -1,22 +1,27 @@
-"""The result of one check."""
+"""What a check has found."""
 
-from typing import Literal
+import enum
 
 import msgspec
 
-LEFTOVERS = "kube-router leftovers"
+LEFTOVERS = "kube-router leftovers"  # The agent repeats this check sooner than the others.
+
+
+class State(enum.StrEnum):
+    OK = "ok"
+    FIXED = "fixed"
+    WARNING = "warning"
+    FAULT = "fault"  # `nodegate doctor` exits with 1.
 
 
 class Finding(msgspec.Struct, frozen=True):
-    check: str
-    state: Literal["ok", "fixed", "warning", "fault"]
+    """The fields are those of `nodegate doctor -o json`."""
+
+    check: str  # In CamelCase, it is also the reason of the Node's event.
+    state: State
     message: str
     fix: str = ""
 
     @property
     def sentence(self) -> str:
         return f"{self.message}. Fix: {self.fix}" if self.fix else self.message
-
-
-def verdict(check: str, fault: str, fix: str, well: str) -> Finding:
-    return Finding(check, "fault", fault, fix) if fault else Finding(check, "ok", well)

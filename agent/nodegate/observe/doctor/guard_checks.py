@@ -9,35 +9,51 @@ from nodegate_dataplane.nft import tables
 from nodegate_dataplane.nft.guard import Guard
 
 from .facts import Facts
-from .finding import Finding
+from .finding import Finding, State
 
 # Where Debian, Fedora, SUSE and Alpine keep the ruleset that they load at boot, and the files that it includes.
 _SAVED_RULESETS = ("nftables*", "nftables*/**/*", "sysconfig/nftables*", "network/nftables*")
 _INCLUDE = re.compile(r'^\s*include\s+"([^"]+)"', re.MULTILINE)
-_MAX_LINKS = 10
+_MAX_SYMLINKS = 10
 _OUR_TABLE = re.compile(rf"^\s*(add\s+)?table\s+(inet|bridge)\s+({tables.MAIN}|{tables.TWIN})\s*\{{", re.MULTILINE)
 
 
-def flush_guard(state: dict[str, str]) -> Iterator[Finding]:
-    """`state` is from the agent's status."""
+class _Unreadable(Exception):
+    """A file that may hold a saved ruleset cannot be read."""
+
+
+def flush_guard(facts: Facts) -> list[Finding]:
     check = "flush guard"
-    if state["kind"] != Guard.NONE.value:
-        yield Finding(check, "ok", f"{state['kind']} tables: flush ruleset leaves our rules in force")
-    else:
-        message = f"none, because {state['reason']}: denied packets pass for a moment after flush ruleset"
-        yield Finding(check, "warning", message, "have the host's firewall flush only its own tables")
+    guard = facts.agent.flush_guard if facts.agent else None
+    if guard is None:
+        return []
+    if guard["kind"] == Guard.NONE.value:
+        message = f"none, because {guard['reason']}: denied packets pass for a moment after flush ruleset"
+        return [Finding(check, State.WARNING, message, "have the host's firewall flush only its own tables")]
+    return [Finding(check, State.OK, f"{guard['kind']} tables: flush ruleset leaves our rules in force")]
 
 
 def saved_rulesets(facts: Facts) -> Finding:
     check, root = "saved ruleset", Path(facts.host_root).absolute()
+    if not (root / "etc").is_dir():
+        return Finding(check, State.WARNING, f"the host's /etc is not in {facts.host_root}", "give --host-root")
+    try:
+        files = sorted(name for name, text in _read_saved_rulesets(root) if _OUR_TABLE.search(text))
+    except _Unreadable as error:
+        return Finding(check, State.WARNING, str(error), "run as root")
+    if files:
+        message = f"our tables are saved in {', '.join(files)}, so the host's firewall may fail to load from there"
+        return Finding(check, State.FAULT, message, f"delete each table whose name starts with {tables.MAIN} from it")
+    return Finding(check, State.OK, "none holds our tables")
+
+
+def _read_saved_rulesets(root: Path) -> Iterator[tuple[str, str]]:
+    """Yield the path on the host and the text of each saved ruleset, and of each file that one includes."""
     etc = root / "etc"
-    if not etc.is_dir():
-        return Finding(check, "warning", f"the host's /etc is not in {facts.host_root}", "give --host-root")
-    holding = []
     unread = [path for pattern in _SAVED_RULESETS for path in etc.glob(pattern)]
     seen: set[Path] = set()
     while unread:
-        path = _following_links(unread.pop(), root)
+        path = _follow_symlinks(unread.pop(), root)
         if path in seen or not path.is_relative_to(root) or not path.is_file():
             continue
         seen.add(path)
@@ -45,24 +61,19 @@ def saved_rulesets(facts: Facts) -> Finding:
         try:
             text = path.read_text(errors="replace")
         except OSError as error:
-            return Finding(check, "warning", f"cannot read {name}: {error.strerror}", "run as root")
-        if _OUR_TABLE.search(text):
-            holding.append(name)
+            raise _Unreadable(f"cannot read {name}: {error.strerror}") from error
+        yield name, text
         for pattern in _INCLUDE.findall(text):
             # nft looks for a relative name in /etc, and later versions also beside the file.
             folders = [root] if pattern.startswith("/") else [etc, path.parent]
-            unread += [included for folder in folders for included in folder.glob(pattern.lstrip("/") or "-")]
-    if holding:
-        message = (
-            f"our tables are saved in {', '.join(sorted(holding))}, so the host's firewall may fail to load from there"
-        )
-        return Finding(check, "fault", message, f"delete each table whose name starts with {tables.MAIN} from it")
-    return Finding(check, "ok", "none holds our tables")
+            if relative_pattern := pattern.lstrip("/"):
+                for folder in folders:
+                    unread += folder.glob(relative_pattern)
 
 
-def _following_links(path: Path, root: Path) -> Path:
+def _follow_symlinks(path: Path, root: Path) -> Path:
     """An absolute link leads from the host's root, which need not be ours."""
-    for _ in range(_MAX_LINKS):
+    for _ in range(_MAX_SYMLINKS):
         if not path.is_symlink():
             break
         target = path.readlink()

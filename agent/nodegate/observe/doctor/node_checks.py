@@ -1,7 +1,6 @@
 """Checks of the kernel, the CNI folders and what else runs on the node."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from nodegate.cni import chaining
@@ -11,8 +10,9 @@ from nodegate_dataplane.nft.compatibility import LibraryTooOld
 from nodegate_dataplane.nft.library import Nft
 
 from .facts import Facts
-from .finding import Finding, verdict
+from .finding import Finding, State
 
+# One use of each kernel feature that our rules need. It is only checked, never committed.
 _PROBE = """add table inet nodegate_probe
 add set inet nodegate_probe ranges { typeof th dport . ip saddr; flags interval; }
 add chain inet nodegate_probe nat { type nat hook prerouting priority 0; }
@@ -22,65 +22,72 @@ add rule inet nodegate_probe filter fib saddr . iif oif missing ct label 1 limit
 add table bridge nodegate_probe"""
 
 
-def kernel() -> Finding:
-    fix = (
-        "run as root on Linux 6.1 or later, with nf_tables and its inet, bridge, NAT, fib, numgen, hash and log modules"
-    )
+def kernel(_facts: Facts) -> Finding:
     try:
         Nft().check(_PROBE)
     except LibraryTooOld as error:
-        return Finding("kernel", "fault", error.fault, error.FIX)
+        return Finding("kernel", State.FAULT, error.fault, error.FIX)
     except KernelError as error:
-        return Finding("kernel", "fault", f"nftables cannot do what nodegate needs: {error}", fix)
-    return Finding("kernel", "ok", f"Linux {os.uname().release} takes our rules")
+        fix = (
+            "run as root on Linux 6.1 or later, "
+            "with nf_tables and its inet, bridge, NAT, fib, numgen, hash and log modules"
+        )
+        return Finding("kernel", State.FAULT, f"nftables cannot do what nodegate needs: {error}", fix)
+    return Finding("kernel", State.OK, f"Linux {os.uname().release} takes our rules")
 
 
-def bridge_netfilter() -> Finding:
-    found = links.links()
-    bridges = {each.number for each in found if each.kind == "bridge"}
-    is_needed = any(each.kind == "veth" and each.master in bridges for each in found)
-    fault = "pods on a bridge bypass every rule" if is_needed and not links.has_bridge_netfilter() else ""
-    fix = "modprobe br_netfilter, and list it in /etc/modules-load.d"
-    return verdict("br_netfilter", fault, fix, "loaded" if links.has_bridge_netfilter() else "not needed")
+def bridge_netfilter(_facts: Facts) -> Finding:
+    if links.has_bridge_netfilter():
+        return Finding("br_netfilter", State.OK, "loaded")
+    interfaces = links.links()
+    bridges = {interface.number for interface in interfaces if interface.kind == "bridge"}
+    if any(interface.kind == "veth" and interface.master in bridges for interface in interfaces):
+        fix = "modprobe br_netfilter, and list it in /etc/modules-load.d"
+        return Finding("br_netfilter", State.FAULT, "pods on a bridge bypass every rule", fix)
+    return Finding("br_netfilter", State.OK, "not needed")
 
 
 def forwarding(facts: Facts) -> Finding:
-    off = [links.FORWARDING[each] for each in facts.families if not links.forwards(each)]
-    fix = f"sysctl -w {' '.join(f'{each}=1' for each in off)}"
-    return verdict("forwarding", "the node does not forward packets" if off else "", fix, "on")
+    missing = [f"{links.FORWARDING[family]}=1" for family in facts.families if not links.forwards(family)]
+    if missing:
+        return Finding("forwarding", State.FAULT, "the node does not forward packets", f"sysctl -w {' '.join(missing)}")
+    return Finding("forwarding", State.OK, "on")
 
 
 def plugin(facts: Facts) -> Finding:
     if not facts.does_policy:
-        return Finding("plugin", "ok", "not needed, since the policy job is off")
+        return Finding("plugin", State.OK, "not needed, since the policy job is off")
     if not facts.cni_conf_dir:
-        return Finding("plugin", "ok", "not checked, since no --cni-conf-dir is given")
+        return Finding("plugin", State.OK, "not checked, since no --cni-conf-dir is given")
     fix = "start the agent with the --cni-conf-dir and --cni-bin-dir that the container runtime uses"
     try:
         path = chaining.check(Path(facts.cni_conf_dir))
     except chaining.NotChained as error:
-        return Finding("plugin", "fault", str(error), fix)
-    is_missing = facts.cni_bin_dir and not os.access(Path(facts.cni_bin_dir, chaining.PLUGIN), os.X_OK)
-    return verdict(
-        "plugin", f"{facts.cni_bin_dir} lacks {chaining.PLUGIN}" if is_missing else "", fix, f"chained in {path}"
-    )
+        return Finding("plugin", State.FAULT, str(error), fix)
+    if facts.cni_bin_dir and not os.access(Path(facts.cni_bin_dir, chaining.PLUGIN), os.X_OK):
+        return Finding("plugin", State.FAULT, f"{facts.cni_bin_dir} lacks {chaining.PLUGIN}", fix)
+    return Finding("plugin", State.OK, f"chained in {path}")
 
 
-def rivals(facts: Facts) -> Iterator[Finding]:
+def servicelb(facts: Facts) -> list[Finding]:
     if not facts.has_cluster:
-        return
-    for name, is_replaced, running, fix in (
-        (
-            "ServiceLB",
-            facts.does_load_balancing,
-            facts.servicelb and f"pod {facts.servicelb} runs here",
-            "--disable=servicelb",
-        ),
-        ("kube-router", facts.does_policy, facts.kube_router, "--disable-network-policy"),
-    ):
-        if running and is_replaced:
-            yield Finding(
-                name, "warning", f"still on: {running}", f"restart each k3s server with {fix}, then each agent"
-            )
-        else:
-            yield Finding(name, "ok", "keeps its job" if running else "not running")
+        return []
+    sign = f"pod {facts.servicelb_pod} runs here" if facts.servicelb_pod else ""
+    return [_k3s_component("ServiceLB", sign, "--disable=servicelb", is_replaced=facts.does_load_balancing)]
+
+
+def kube_router(facts: Facts) -> list[Finding]:
+    if not facts.has_cluster:
+        return []
+    sign = facts.sign_of_kube_router
+    return [_k3s_component("kube-router", sign, "--disable-network-policy", is_replaced=facts.does_policy)]
+
+
+def _k3s_component(name: str, sign_of_running: str, flag_to_disable: str, *, is_replaced: bool) -> Finding:
+    """A part of k3s must be off if nodegate does its job."""
+    if not sign_of_running:
+        return Finding(name, State.OK, "not running")
+    if not is_replaced:
+        return Finding(name, State.OK, "keeps its job")
+    fix = f"restart each k3s server with {flag_to_disable}, then each agent"
+    return Finding(name, State.WARNING, f"still on: {sign_of_running}", fix)
