@@ -87,6 +87,12 @@ def test_a_narrow_terminal_cuts_no_word_of_a_table(screen, width):
     assert max(map(len, lines_of(narrow))) <= max(width, narrowest_possible)
 
 
+def test_a_table_without_colour_wraps_too(screen):
+    narrow = screen(40)
+    display.table(("NAME", "WHY"), [("a/b", LONG_REASON)])
+    assert lines_of(narrow)[1:] == ["a/b   it has no ready endpoint, and no", "      node has an address for it yet"]
+
+
 def test_a_paragraph_wraps_under_its_indent(screen):
     narrow = screen(36)
     display.paragraph(LONG_REASON, prefix="Why: ", indent=5)
@@ -97,7 +103,7 @@ def test_a_paragraph_wraps_under_its_indent(screen):
 def test_a_clusters_text_stays_text(screen, row_count):
     wide = screen(200)
     odd_text = "[red]a[/red] [/oops] :smile: \x1b[2J\n\t"
-    display.table(("NAME", "EMPTY"), [(odd_text, "")] * row_count)
+    display.table(("NAME", "EMPTY"), [(odd_text, Styled("", Style.GOOD))] * row_count)
     display.paragraph(Styled(odd_text, Style.GOOD))
     assert lines_of(wide)[1:] == [r"[red]a[/red] [/oops] :smile: \x1b[2J\n\t"] * (row_count + 1)
 

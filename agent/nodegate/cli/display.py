@@ -14,7 +14,7 @@ from nodegate.model.errors import printable
 
 from .styles import COLUMN_GAP, Styled
 
-# rich needs about a millisecond for each row. A longer table is printed as for a pipe, and the terminal wraps it.
+# rich needs about half a millisecond for each row. A longer table is printed as for a pipe, and the terminal wraps it.
 MAX_RICH_ROWS = 150
 
 
@@ -31,12 +31,15 @@ def paragraph(*parts: str | Styled, prefix: str = "", indent: int = 0) -> None:
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A cell is `Styled`, or anything that `str` can show."""
     rows = list(rows)
+    heading_line, *lines = _aligned([headings, *rows])
     if sys.stdout.isatty() and len(rows) <= MAX_RICH_ROWS:
         from . import terminal
 
-        click.echo(terminal.table(headings, rows))
-        return
-    heading_line, *lines = _aligned([headings, *rows])
+        has_colour = any(isinstance(cell, Styled) for row in rows for cell in row)
+        must_wrap = max(map(len, [heading_line, *lines])) > terminal.width()
+        if has_colour or must_wrap:  # Otherwise rich would take its time to print the same lines.
+            click.echo(terminal.table(headings, rows))
+            return
     click.echo("\n".join([click.style(heading_line, bold=True), *lines]))  # `echo` strips the style for a pipe.
 
 

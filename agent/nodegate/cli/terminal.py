@@ -25,6 +25,10 @@ def _console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, force_terminal=True, markup=False, emoji=False, highlight=False)
 
 
+def width() -> int:
+    return _console().width
+
+
 def paragraph(parts: Sequence[str | Styled], prefix: str, indent: int) -> str:
     console, text = _console(), _text(*parts)
     if len(prefix) + text.cell_len <= console.width:
