@@ -5,7 +5,6 @@ A *sweep* walks a kernel table, so it runs in a thread. One that fails is tried 
 
 import asyncio
 import logging
-import socket
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,18 +12,15 @@ from typing import Any
 
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import nets
-from nodegate.model.objects import Port
 from nodegate.plan.changes import Changes
 from nodegate.plan.node import NodePlan
 from nodegate.rules.sets import BALANCED
-from nodegate.services import maps, stale_backends, stale_flows
+from nodegate.services import affinity_entries, maps, stale_backends, stale_flows
 from nodegate.services.stale_backends import AffinityEntry
 from nodegate.support import metrics
 from nodegate.support.waiting import Backoff
-from nodegate_dataplane import netlink
 from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane.netlink.conntrack import Flow
-from nodegate_dataplane.nft import elements
 
 from .commit_loop import CommitLoop
 from .old_marks import OldMarks
@@ -43,7 +39,7 @@ class Sweeper:
         self._pod_thread, self._service_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._address_sweeps: dict[str, asyncio.Task[None]] = {}  # The latest for each address, until it ends.
         self._unowned_sweep: asyncio.Task[None] | None = None  # The latest for all the addresses that no pod owns.
-        self._tasks: set[asyncio.Task[None]] = set()  # The loop keeps only a weak reference.
+        self._tasks: set[asyncio.Task[None]] = set()  # The event loop keeps only a weak reference to a task.
         self._old_marks: OldMarks | None = None
 
     def look_for_old_marks(self) -> None:
@@ -119,7 +115,7 @@ class Sweeper:
 
     async def _delete_affinity(self, is_stale: Callable[[AffinityEntry], bool]) -> None:
         for version in nets.VERSIONS:
-            keys = await self._in_thread(self._service_thread, partial(_stale_affinity_keys, version, is_stale))
+            keys = await self._in_thread(self._service_thread, partial(affinity_entries.find_keys, version, is_stale))
             if keys:
                 # Only the writer's socket may write, and that belongs to the event loop's thread.
                 self._commits.writer.forget(maps.AFFINITY_ADDRESS[version].id, keys)
@@ -141,18 +137,3 @@ class Sweeper:
                     log.warning("cannot clear stale connections, and will keep trying: %r", error)
                 has_failed = True
             await backoff.wait()
-
-
-def _stale_affinity_keys(version: int, is_stale: Callable[[AffinityEntry], bool]) -> list[bytes]:
-    with netlink.Netlink(netlink.NETFILTER) as reader:
-        port_elements = elements.read(reader, maps.AFFINITY_PORT[version].id)
-        backend_ports = {element.key: int.from_bytes(element.data[:2]) for element in port_elements}
-        address_elements = elements.read(reader, maps.AFFINITY_ADDRESS[version].id)
-    stale = []
-    for element in address_elements:
-        # The key has four fields of 4 bytes: two hashes, the protocol and the Service's port.
-        service_port = Port(elements.PROTOCOL_NAMES[element.key[8]], int.from_bytes(element.key[12:14]))
-        backend_address = socket.inet_ntop(conntrack.FAMILIES[version], element.data)
-        if is_stale((service_port, backend_address, backend_ports.get(element.key, 0))):
-            stale.append(element.key)
-    return stale

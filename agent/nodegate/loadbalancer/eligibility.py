@@ -1,4 +1,4 @@
-"""Which Services are ours, and which nodes may serve each: ServiceLB's rules."""
+"""Which Services are ours, and which nodes may serve each, by the rules of k3s's ServiceLB. It does no I/O."""
 
 from nodegate.model import names, nets
 from nodegate.model.cluster import Cluster
@@ -6,77 +6,98 @@ from nodegate.model.index import Index
 from nodegate.model.objects import Node, Pod, Service, Taint
 from nodegate.model.settings import Settings
 
-_TOLERATED = {
+_ALWAYS_TOLERATED = {
     "CriticalAddonsOnly",
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
     names.NOT_READY_TAINT,
     # Every DaemonSet tolerates these.
-    *(f"node.kubernetes.io/{each}" for each in ("not-ready", "unreachable", "unschedulable", "network-unavailable")),
-    *(f"node.kubernetes.io/{each}-pressure" for each in ("disk", "memory", "pid")),
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/pid-pressure",
 }
 
 
+def is_in_status(node: Node, service: Service) -> bool:
+    """Whether the Service's status shows an address of the node."""
+    return not {*node.internal, *node.external}.isdisjoint(service.ingress)
+
+
 def _tolerates(service: Service, taint: Taint) -> bool:
-    if taint.effect == "PreferNoSchedule" or taint.key in _TOLERATED:
+    if taint.effect == "PreferNoSchedule" or taint.key in _ALWAYS_TOLERATED:
         return True
-    return any(
-        effect in ("", taint.effect)
-        and (key in ("", taint.key) if operator == "Exists" else (key, value) == (taint.key, taint.value))
-        for key, operator, value, effect in service.tolerations
-    )
+    # As in a pod's tolerations, an empty effect matches any, and so does an empty key with Exists.
+    for key, operator, value, effect in service.tolerations:
+        matches = key in ("", taint.key) if operator == "Exists" else key == taint.key and value == taint.value
+        if matches and effect in ("", taint.effect):
+            return True
+    return False
+
+
+def _is_in_node_pool(node: Node, pool: str) -> bool:
+    return node.labels.get(names.LB_POOL) == pool or node.labels.get(f"lbpool.{names.SERVICELB}/{pool}") == "true"
 
 
 class Eligibility:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._settings = settings
         self._cluster = cluster
-        self._labelled: set[str] = set()
-        self._svclb: Index[str, Pod] = Index()
+        self._nodes_with_enable_label: set[str] = set()
+        self._servicelb_pods: Index[str, Pod] = Index()  # By the key of the Service that they serve.
 
     @property
     def is_opt_in(self) -> bool:
-        return bool(self._labelled)
+        """Once any node has the label `enablelb`, only the nodes on which it is true may serve."""
+        return bool(self._nodes_with_enable_label)
 
     def node_changed(self, name: str, node: Node | None) -> None:
-        self._labelled.discard(name)
+        self._nodes_with_enable_label.discard(name)
         if node and names.ENABLE_LB in node.labels:
-            self._labelled.add(name)
+            self._nodes_with_enable_label.add(name)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> list[str]:
-        """Return the Services whose svclb pod this is."""
-        touched = []
-        if old and (key := self._fronted_by(old)):
-            self._svclb.discard(key, old.key)
-            touched.append(key)
-        if new and (key := self._fronted_by(new)):
-            self._svclb.add(key, new.key, new)
-            touched.append(key)
-        return touched
+        """If this is one of ServiceLB's pods, return the keys of the Services that it served or serves."""
+        service_keys = []
+        if old and (key := self._service_served_by(old)):
+            self._servicelb_pods.discard(key, old.key)
+            service_keys.append(key)
+        if new and (key := self._service_served_by(new)):
+            self._servicelb_pods.add(key, new.key, new)
+            service_keys.append(key)
+        return service_keys
 
-    def _fronted_by(self, pod: Pod) -> str:
+    def _service_served_by(self, pod: Pod) -> str | None:
         name = pod.labels.get(f"{names.SERVICELB}/svcname")
         if not name or pod.finished:
-            return ""
+            return None
         namespace = pod.labels.get(f"{names.SERVICELB}/svcnamespace", pod.namespace)
-        # Anyone can label a pod, so a stranger's namespace must not be able to switch a Service off.
-        return f"{namespace}/{name}" if pod.namespace in (namespace, self._settings.servicelb_namespace) else ""
+        # Anyone can label a pod, so a pod in an unrelated namespace must not be able to switch a Service off.
+        if pod.namespace not in (namespace, self._settings.servicelb_namespace):
+            return None
+        return f"{namespace}/{name}"
 
     def is_ours(self, service: Service) -> bool:
-        classes = (names.CLASS,) if self._settings.own_class_only else (names.CLASS, "")
-        return service.is_load_balancer and service.balancer_class in classes
+        if not service.is_load_balancer:
+            return False
+        if service.balancer_class:
+            return service.balancer_class == names.CLASS
+        return not self._settings.own_class_only
 
     def is_served(self, service: Service) -> bool:
         return self.is_ours(service) and not service.deleting and not self.standby(service)
 
-    def is_fronted(self, service: Service) -> bool:
-        return bool(self._svclb[service.key])
+    def has_servicelb_pods(self, service: Service) -> bool:
+        return bool(self._servicelb_pods[service.key])
 
-    def standby(self, service: Service) -> str:
-        """Why another controller still has this Service, if one does."""
+    def standby(self, service: Service) -> str | None:
+        """Why another controller still has this Service, in words for people, or None if none does."""
         if service.take_over:
-            return ""
-        if self.is_fronted(service):
+            return None
+        if self.has_servicelb_pods(service):
             return "ServiceLB's pods still serve it"
         if service.has_hostname:
             return "its status holds a hostname that another controller wrote"
@@ -84,29 +105,28 @@ class Eligibility:
             for address in service.ingress:
                 if address not in self._cluster.node_addresses and not self._settings.pool_of(address):
                     return f"its status holds {address}, which another controller wrote"
-        return ""
+        return None
 
-    def exclusion(self, service: Service, node: Node) -> str:
-        """Why a node may not serve a Service, if it may not."""
-        if self._labelled and node.labels.get(names.ENABLE_LB) != "true":
+    def exclusion(self, service: Service, node: Node) -> str | None:
+        """Why a node may not serve a Service, in words for people, or None if it may."""
+        if self._nodes_with_enable_label and node.labels.get(names.ENABLE_LB) != "true":
             return f"it lacks the label {names.ENABLE_LB}=true"
-        pool = service.node_pool
-        if (
-            pool
-            and node.labels.get(names.LB_POOL) != pool
-            and node.labels.get(f"lbpool.{names.SERVICELB}/{pool}") != "true"
-        ):
-            return f"it is not in the node pool {pool}"
-        return next((f"it has the taint {each.key}" for each in node.taints if not _tolerates(service, each)), "")
+        if service.node_pool and not _is_in_node_pool(node, service.node_pool):
+            return f"it is not in the node pool {service.node_pool}"
+        for taint in node.taints:
+            if not _tolerates(service, taint):
+                return f"it has the taint {taint.key}"
+        return None
 
     def uses_pool(self, service: Service) -> bool:
-        """Whether a Service is to have virtual IPs in place of node addresses."""
+        """Whether a Service is to have virtual IPs instead of the nodes' addresses."""
         if not self._settings.pools:
             return False
         if service.address_pool or (service.asked_addresses and not service.asked_in_spec):
             return True
         if not service.asked_addresses:
             return bool(self._settings.default_pool)
+        # ServiceLB ignores spec.loadBalancerIP, so an address there counts only if a pool has it.
         try:
             return self._settings.pool_of(nets.canonical(service.asked_addresses[0])) is not None
         except ValueError:

@@ -22,8 +22,8 @@ class Leadership:
 
     @property
     def leader_name(self) -> str:
-        """The node whose agent leads, or nothing."""
-        return self._election.leader
+        """The node whose agent leads. It is empty while none does."""
+        return self._election.candidacy.leader
 
     async def run(self) -> None:
         await self._election.run(self._lead)

@@ -1,7 +1,8 @@
-"""This node's Lease."""
+"""Keeps this node's Lease renewed."""
 
 import asyncio
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any
 
 from nodegate.model import kinds, names
@@ -14,7 +15,8 @@ from nodegate.support import failures
 from nodegate.support.waiting import Backoff, until_one_ends, wait_and_clear
 
 NODE_LABEL = "nodegate.dev/lease"
-_NODE_SECONDS, _NODE_RENEWAL = 120, 10
+_LEASE_SECONDS, _RENEWAL_SECONDS = 120, 10
+_SECONDS_BETWEEN_WRITES = 0.2  # So that a burst of Services makes few reports.
 
 
 def lease_spec(holder: str, seconds: int) -> dict[str, Any]:
@@ -28,56 +30,61 @@ class NodeLease:
         self._api, self._namespace, self._node = api, namespace, node
         self._name = names.node_lease_name(node)
         self._write_due = asyncio.Event()
-        self._is_outdated = True
+        self._report_is_outdated = True
         # Other agents take a missing Lease to mean that this node has no rules, so a deletion must be undone at once.
         self._reflector = Reflector(
             api, kinds.LEASE, self._seen, namespace, fieldSelector=f"metadata.name={self._name}"
         )
 
     def report_changed(self) -> None:
-        self._is_outdated = True
+        self._report_is_outdated = True
         self._write_due.set()
 
     def _seen(self, _kind: kinds.Kind, _key: str, lease: Object | None) -> None:
         if lease is None:
             self._write_due.set()
 
-    async def run(self, report: Callable[[], str], owner: Callable[[], Node | None]) -> None:
-        await until_one_ends(self._reflector.run(), self._keep_renewing(report, owner))
+    async def run(self, get_report: Callable[[], str], get_node: Callable[[], Node | None]) -> None:
+        await until_one_ends(self._reflector.run(), self._keep_renewing(get_report, get_node))
 
-    async def _keep_renewing(self, report: Callable[[], str], owner: Callable[[], Node | None]) -> None:
-        backoff, wanted, stored = Backoff(0.5), report(), None
+    async def _keep_renewing(self, get_report: Callable[[], str], get_node: Callable[[], Node | None]) -> None:
+        backoff = Backoff(first=0.5)
+        report = get_report()
+        stored_report: str | None = None  # What the server is known to have.
         while True:
-            if self._is_outdated:
-                wanted, self._is_outdated = report(), False
+            if self._report_is_outdated:
+                report = get_report()
+                self._report_is_outdated = False
+            # The report can be large, so it is sent only where the server is not known to have it.
+            send_report = stored_report != report
             try:
-                # The report can be large, so it is sent only where the server is not known to have it.
-                is_sent = stored != wanted
-                stored = await self._renew(wanted, owner(), send_report=is_sent)
+                stored_report = await self._renew(report, get_node(), send_report=send_report)
             except ApiError as error:
                 failures.API_WRITES.failed("node_lease", f"cannot renew the Lease {self._name}", error)
-                stored = None
+                stored_report = None
                 await backoff.wait(error.retry_after)
                 continue
             failures.API_WRITES.resolved("node_lease")
             backoff.reset()
-            await asyncio.sleep(0.2)  # A burst of Services makes few reports.
-            if is_sent or stored == wanted:  # Else an edit, or a restore of the datastore, has changed the report.
-                await wait_and_clear(self._write_due, _NODE_RENEWAL)
+            await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
+            # An edit, or a restore of the datastore, can change the stored report.
+            was_overwritten = not send_report and stored_report != report
+            if not was_overwritten:
+                await wait_and_clear(self._write_due, _RENEWAL_SECONDS)
 
-    async def _renew(self, report: str, owner: Node | None, *, send_report: bool) -> str | None:
+    async def _renew(self, report: str, node: Node | None, *, send_report: bool) -> str | None:
         """Return the report that the Lease holds afterwards."""
         metadata: dict[str, Any] = {"name": self._name, "labels": {NODE_LABEL: "node"}}
-        if owner:
-            metadata["ownerReferences"] = [{"apiVersion": "v1", "kind": "Node", "name": owner.key, "uid": owner.uid}]
-        renewal = {"metadata": metadata, "spec": lease_spec(self._node, _NODE_SECONDS)}
-        whole = renewal | {"metadata": metadata | {"annotations": {names.REPORT: report}}}
+        if node:
+            metadata["ownerReferences"] = [{"apiVersion": "v1", "kind": "Node", "name": node.key, "uid": node.uid}]
+        renewal = {"metadata": metadata, "spec": lease_spec(self._node, _LEASE_SECONDS)}
+        with_report = renewal | {"metadata": metadata | {"annotations": {names.REPORT: report}}}
         try:
             path = kinds.LEASE.path(self._namespace, self._name)
-            answer = await self._api.call("PATCH", path, whole if send_report else renewal, MERGE)
+            answer = await self._api.call("PATCH", path, with_report if send_report else renewal, MERGE)
         except ApiError as error:
-            if error.status != 404:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
-            answer = await self._api.call("POST", kinds.LEASE.path(self._namespace), whole)
+            answer = await self._api.call("POST", kinds.LEASE.path(self._namespace), with_report)
         lease = decode(kinds.LEASE, answer).value
         return lease.report if isinstance(lease, Lease) else None

@@ -1,37 +1,44 @@
-"""What an agent tells the leader in its Lease: the ports that it holds, and those that it refuses."""
+"""What an agent tells the leader in its Lease: the ports that it has granted, and the Services that it refuses."""
 
 import msgspec
 
-from .port_claims import TOKEN_LENGTH, PortClaims, token
+from .port_claims import CLAIM_ID_LENGTH, PortClaims, token
 
-_MAX_REASONS = 200  # An object's annotations hold 256 KiB in all.
+_MAX_EXPLANATIONS = 200  # An object's annotations hold 256 KiB in all.
 
 
 class _Wire(msgspec.Struct):
+    """A stored format: agents of other releases read it."""
+
     format: int = 1
-    holds: str = ""  # Tokens, joined.
-    refuses: dict[str, str] = {}  # The token of a Service's first port, and why.
-
-
-class Report(msgspec.Struct, frozen=True):
-    holds: frozenset[str] = frozenset()
+    holds: str = ""  # Claim IDs, joined with nothing between them.
     refuses: dict[str, str] = {}
 
 
+class Report(msgspec.Struct, frozen=True):
+    holds: frozenset[str] = frozenset()  # The granted claim IDs.
+    # By the claim ID of a refused Service's first port: why, or an empty text where there was no room to say.
+    refuses: dict[str, str] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.holds and not self.refuses
+
+
 def encode(port_claims: PortClaims) -> str:
-    refuses = {
-        token(claim.service.uid, claim.slots[0]): reason if number < _MAX_REASONS else ""
-        for number, (key, reason) in enumerate(sorted(port_claims.refused.items()))
-        for claim in [port_claims.claims[key]]
-    }
+    refuses = {}
+    for number, key in enumerate(sorted(port_claims.conflicts)):
+        claim = port_claims.claims[key]
+        explanation = str(port_claims.conflicts[key]) if number < _MAX_EXPLANATIONS else ""
+        refuses[token(claim.service.uid, claim.ports[0])] = explanation
     return msgspec.json.encode(_Wire(holds="".join(port_claims.tokens), refuses=refuses)).decode()
 
 
 def decode(text: str | bytes) -> Report:
-    """An unreadable report says nothing."""
+    """An unreadable report counts as an empty one."""
     try:
-        found = msgspec.json.decode(text, type=_Wire)
+        wire = msgspec.json.decode(text, type=_Wire)
     except msgspec.DecodeError, UnicodeError:
         return Report()
-    starts = range(0, len(found.holds), TOKEN_LENGTH)
-    return Report(frozenset(found.holds[each : each + TOKEN_LENGTH] for each in starts), found.refuses)
+    starts = range(0, len(wire.holds), CLAIM_ID_LENGTH)
+    return Report(frozenset(wire.holds[start : start + CLAIM_ID_LENGTH] for start in starts), wire.refuses)

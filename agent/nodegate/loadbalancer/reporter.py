@@ -1,6 +1,7 @@
-"""Records which ports this node holds: in the run directory for a restart, and in its Lease for a reboot."""
+"""Records which Service owns each port: in the run directory for a restart, and in its Lease for a reboot."""
 
 import logging
+from http import HTTPStatus
 
 import msgspec
 
@@ -18,6 +19,9 @@ from .planner import LoadBalancerPlanner
 
 log = logging.getLogger(__name__)
 
+_RECORD_NAME = "ports"
+_SAVE_DELAY_SECONDS = 0.05
+
 
 class Reporter:
     def __init__(
@@ -33,33 +37,36 @@ class Reporter:
         self._api, self._namespace = api, lease_namespace
         self._port_claims = balancer.port_claims if balancer else None
         self._lease = NodeLease(api, lease_namespace, node) if api else None
-        self._refused: dict[str, str] = {}
-        self.save_soon = Debounce(self._save, 0.05)
+        self._logged_refusals: dict[str, str] = {}
+        self.save_soon = Debounce(self._save, _SAVE_DELAY_SECONDS)
 
     async def restore(self) -> None:
+        """Call before the first plan, so that each port's last owner keeps it."""
         if self._port_claims:
-            stored = self._store.read("ports", set[str])
-            self._port_claims.remembered = await self._from_lease() if stored is None else stored
+            stored = self._store.read(_RECORD_NAME, set[str])
+            self._port_claims.remembered = await self._claim_ids_in_lease() if stored is None else stored
 
-    async def _from_lease(self) -> set[str]:
+    async def _claim_ids_in_lease(self) -> set[str]:
+        if not self._api:
+            return set()
         backoff, path = Backoff(), kinds.LEASE.path(self._namespace, node_lease_name(self._node))
-        while self._api:
+        while True:
             try:
-                lease = read_core.lease(msgspec.json.decode(await self._api.call("GET", path), type=wire.Lease))
+                answer = await self._api.call("GET", path)
             except ApiError as error:
-                if error.status in (403, 404):
-                    break
+                if error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                    return set()
                 await backoff.wait(error.retry_after)
             else:
+                lease = read_core.lease(msgspec.json.decode(answer, type=wire.Lease))
                 return set(report.decode(lease.report).holds)
-        return set()
 
     async def run(self) -> None:
         if self._lease:
-            await self._lease.run(
-                lambda: report.encode(self._port_claims) if self._port_claims else "",
-                lambda: self._cluster.nodes.get(self._node),
-            )
+            await self._lease.run(self._encoded_report, lambda: self._cluster.nodes.get(self._node))
+
+    def _encoded_report(self) -> str:
+        return report.encode(self._port_claims) if self._port_claims else ""
 
     def port_claims_changed(self) -> None:
         self.save_soon()
@@ -67,8 +74,10 @@ class Reporter:
             self._lease.report_changed()
 
     def _save(self) -> None:
-        if self._port_claims:
-            self._store.try_write("ports", self._port_claims.tokens)
-            for key, reason in self._port_claims.refused.items() - self._refused.items():
-                log.warning("Service %s is not served on this node: %s", key, reason)
-            self._refused = dict(self._port_claims.refused)
+        if not self._port_claims:
+            return
+        self._store.try_write(_RECORD_NAME, self._port_claims.tokens)
+        refusals = self._port_claims.refused
+        for key, why in refusals.items() - self._logged_refusals.items():
+            log.warning("Service %s is not served on this node: %s", key, why)
+        self._logged_refusals = refusals

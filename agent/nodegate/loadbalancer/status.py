@@ -1,32 +1,62 @@
-"""What a Service's status should say."""
+"""Decides what a Service's status should say. It does no I/O."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nodegate.loadbalancer.virtual_ips.allocator import Grant
 from nodegate.model import nets
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Condition, Node, Service
 from nodegate.model.settings import Settings
 from nodegate.services import backends
 
-from .eligibility import Eligibility
-from .port_claims import ClaimedPort, token
+from .eligibility import Eligibility, is_in_status
+from .port_claims import claim_ids_on_nodes
+from .reasons import Reason
 from .report import Report
+from .virtual_ips.allocator import Grant
 
-SERVING = "Serving"
-_NAMED_NODES = 5
-_MOST_TELLING_FIRST = ("PortConflict", "NoLocalEndpoint", "AgentDown", "NodeNotReady", "NoEligibleNode")
+_MAX_NAMED_NODES = 5
+_MAX_MESSAGE_LENGTH = 1000
+_MOST_USEFUL_FIRST = (
+    Reason.PORT_CONFLICT,
+    Reason.NO_LOCAL_ENDPOINT,
+    Reason.AGENT_DOWN,
+    Reason.NODE_NOT_READY,
+    Reason.NO_ELIGIBLE_NODE,
+)
+_NO_REPORT_YET = Report()
 
 
 class Status(NamedTuple):
     ingress: tuple[str, ...]
     ip_mode: str
     condition: Condition
+    is_warning: bool  # Whether the event that reports it is a Warning.
 
     def is_shown_by(self, service: Service) -> bool:
-        shown = Status(service.ingress, service.ip_mode, service.condition or Condition("", "", ""))
-        return self == shown and not service.has_hostname and not service.finalizers
+        """A write also removes a hostname and ServiceLB's finalizers, so one is needed while those are there."""
+        return (
+            service.ingress == self.ingress
+            and service.ip_mode == self.ip_mode
+            and service.condition == self.condition
+            and not service.has_hostname
+            and not service.finalizers
+        )
+
+
+class _LeftOut(NamedTuple):
+    """A node that does not serve a Service."""
+
+    node: str
+    reason: Reason
+    explanation: str
+    names_port_user: bool = False
+
+
+class _Explanation(NamedTuple):
+    reason: Reason
+    message: str = ""
+    names_port_user: bool = False  # Someone should act on that, even while other nodes serve the Service.
 
 
 class StatusPlanner:
@@ -41,76 +71,96 @@ class StatusPlanner:
         self._reports = reports
 
     def on_nodes(self, service: Service) -> Status | None:
-        """None means that no agent has reported on the Service yet."""
-        tokens = [token(service.uid, ClaimedPort("", each.port)) for each in service.ports]
-        with_endpoint = backends.nodes_with_ready_endpoint(self._cluster.slices_of[service.key].values())
+        """For a Service on the nodes' addresses. None means that no agent has reported on it yet."""
+        claim_ids = claim_ids_on_nodes(service)
+        nodes_with_endpoint = backends.nodes_with_ready_endpoint(self._cluster.slices_of[service.key].values())
         serving: list[Node] = []
-        left_out: dict[str, tuple[str, str]] = {}
-        unreported = False
+        left_out: list[_LeftOut] = []
+        awaits_report = False
         for name, node in self._cluster.nodes.items():
-            report = self._reports.get(name, Report())
+            report = self._reports.get(name, _NO_REPORT_YET)
             if exclusion := self._eligibility.exclusion(service, node):
-                left_out[name] = "NoEligibleNode", exclusion
+                left_out.append(_LeftOut(name, Reason.NO_ELIGIBLE_NODE, exclusion))
             elif not node.ready:
-                left_out[name] = "NodeNotReady", "it is not Ready"
+                left_out.append(_LeftOut(name, Reason.NODE_NOT_READY, "it is not Ready"))
             elif report is None:
-                left_out[name] = "AgentDown", "its agent's Lease has expired"
-            elif tokens and tokens[0] in report.refuses:
-                left_out[name] = "PortConflict", report.refuses[tokens[0]] or "a port is taken"
-            elif service.local and name not in with_endpoint:
-                left_out[name] = "NoLocalEndpoint", "it has no ready endpoint"
-            elif report.holds.issuperset(tokens) or not {*node.internal, *node.external}.isdisjoint(service.ingress):
+                left_out.append(_LeftOut(name, Reason.AGENT_DOWN, "its agent's Lease has expired"))
+            elif claim_ids and claim_ids[0] in report.refuses:
+                why = report.refuses[claim_ids[0]]
+                left_out.append(_LeftOut(name, Reason.PORT_CONFLICT, why or "a port is taken", bool(why)))
+            elif service.local and name not in nodes_with_endpoint:
+                left_out.append(_LeftOut(name, Reason.NO_LOCAL_ENDPOINT, "it has no ready endpoint"))
+            elif report.holds.issuperset(claim_ids) or is_in_status(node, service):
                 serving.append(node)
             else:
-                unreported = True
-        if unreported and not (serving or service.ingress or any(r == "PortConflict" for r, _ in left_out.values())):
+                awaits_report = True
+        has_conflict = any(absent.reason is Reason.PORT_CONFLICT for absent in left_out)
+        if awaits_report and not serving and not service.ingress and not has_conflict:
             return None
-        ingress = tuple(each for version in service.families for each in self._addresses(service, serving, version))
-        return self._status(service, ingress, *self._explain(service, bool(ingress), bool(serving), left_out))
+        ingress: list[str] = []
+        for version in service.families:
+            ingress += self._addresses_to_publish(service, serving, version)
+        if serving and not ingress:
+            message = "no serving node has an allowed address in the Service's ipFamilies"
+            return self._status(service, (), _Explanation(Reason.NO_NODE_ADDRESS, message))
+        return self._status(service, tuple(ingress), self._explain(service, left_out, is_served=bool(ingress)))
 
     def on_pool(self, service: Service, grant: Grant) -> Status:
-        nodes = [each for each in self._cluster.nodes.values() if not self._eligibility.exclusion(service, each)]
-        if grant.reason:
-            return self._status(service, grant.addresses, grant.reason, grant.message)
-        if not any(each.ready and self._reports.get(each.key) for each in nodes):
-            kept = tuple(each for each in grant.addresses if each in service.ingress)
-            return self._status(service, kept, "NoEligibleNode", "no Ready node with an agent may serve it")
-        return self._status(service, grant.addresses, SERVING, "")
+        """For a Service on virtual IPs."""
+        if grant.refusal:
+            return self._status(service, grant.addresses, _Explanation(grant.refusal.reason, grant.refusal.message))
+        for node in self._cluster.nodes.values():
+            if node.ready and self._reports.get(node.key) and not self._eligibility.exclusion(service, node):
+                return self._status(service, grant.addresses, _Explanation(Reason.SERVING))
+        # The status is the only record of who owns an address, so it keeps those that it has.
+        kept = tuple(address for address in grant.addresses if address in service.ingress)
+        message = "no Ready node with an agent may serve it"
+        return self._status(service, kept, _Explanation(Reason.NO_ELIGIBLE_NODE, message))
 
-    def _addresses(self, service: Service, nodes: list[Node], version: int) -> list[str]:
-        def answers(address: str) -> bool:
-            limits = (self._settings.node_addresses, service.node_addresses)
-            return nets.version(address) == version and all(r is None or nets.within(address, r) for r in limits)
+    def _addresses_to_publish(self, service: Service, nodes: list[Node], version: int) -> list[str]:
+        """The nodes' external addresses if there are any, and else their internal ones."""
+        limits = [ranges for ranges in (self._settings.node_addresses, service.node_addresses) if ranges is not None]
 
-        internal = {each for node in nodes for each in node.internal if answers(each)}
-        external = {each for node in nodes for each in node.external if answers(each)}
+        def is_allowed(address: str) -> bool:
+            return nets.version(address) == version and all(nets.within(address, ranges) for ranges in limits)
+
+        internal = {address for node in nodes for address in node.internal if is_allowed(address)}
+        external = {address for node in nodes for address in node.external if is_allowed(address)}
         return sorted(external or internal, key=nets.order)
 
-    def _explain(
-        self, service: Service, published: bool, served: bool, left_out: dict[str, tuple[str, str]]
-    ) -> tuple[str, str]:
-        # Endpoints come and go; naming each node without one would rewrite status for nothing.
-        listed = ((why, name, text) for name, (why, text) in left_out.items())
-        told = [each for each in listed if not published or each[0] != "NoLocalEndpoint"]
-        told.sort(key=lambda each: (_MOST_TELLING_FIRST.index(each[0]), each[1]))
-        notes = [f"node {name} is left out: {text}" for _, name, text in told[:_NAMED_NODES]]
-        notes += [f"{len(told) - _NAMED_NODES} more nodes are left out"] if len(told) > _NAMED_NODES else []
+    def _explain(self, service: Service, left_out: list[_LeftOut], *, is_served: bool) -> _Explanation:
+        if is_served:
+            # Endpoints come and go; naming each node without one would rewrite the status for nothing.
+            left_out = [absent for absent in left_out if absent.reason is not Reason.NO_LOCAL_ENDPOINT]
+        left_out = sorted(left_out, key=lambda absent: (_MOST_USEFUL_FIRST.index(absent.reason), absent.node))
+        named = left_out[:_MAX_NAMED_NODES]
+        notes = []
         if self._settings.pools and service.asked_addresses:
-            notes.insert(0, f"loadBalancerIP {service.asked_addresses[0]} is in no pool, so node addresses are used")
-        if published:
-            return SERVING, "; ".join(notes)
-        if served:
-            return "NoNodeAddress", "no serving node has an allowed address in the Service's ipFamilies"
-        return told[0][0] if told else "NoEligibleNode", "; ".join(notes) or "no node serves it"
+            notes.append(f"loadBalancerIP {service.asked_addresses[0]} is in no pool, so node addresses are used")
+        notes += [f"node {absent.node} is left out: {absent.explanation}" for absent in named]
+        if len(left_out) > len(named):
+            notes.append(f"{len(left_out) - len(named)} more nodes are left out")
+        message = "; ".join(notes)
+        if is_served:
+            return _Explanation(Reason.SERVING, message, any(absent.names_port_user for absent in named))
+        return _Explanation(named[0].reason if named else Reason.NO_ELIGIBLE_NODE, message or "no node serves it")
 
-    def _status(self, service: Service, ingress: tuple[str, ...], reason: str, message: str) -> Status:
-        ranges = service.source_ranges
-        # With ipMode VIP kube-proxy answers on the address too, and knows only the ranges that it can use.
-        unenforced = ranges is not None and not (
-            service.ranges_in_spec and {each.version for each in ranges} >= set(service.families)
-        )
-        mode = "Proxy" if self._settings.proxy_mode or unenforced else "VIP"
+    def _status(self, service: Service, ingress: tuple[str, ...], explanation: _Explanation) -> Status:
+        reason, message = explanation.reason, explanation.message
         if service.problem:
-            reason, message = "InvalidSetting", "; ".join(filter(None, (service.problem, message)))
-        condition = Condition(str(reason == SERVING), reason, message[:1000])
-        return Status(ingress, mode if ingress else "", condition)
+            reason = Reason.INVALID_SETTING
+            message = f"{service.problem}; {message}" if message else service.problem
+        is_serving = reason is Reason.SERVING
+        condition = Condition("True" if is_serving else "False", reason.value, message[:_MAX_MESSAGE_LENGTH])
+        ip_mode = self._ip_mode(service) if ingress else ""
+        return Status(ingress, ip_mode, condition, is_warning=not is_serving or explanation.names_port_user)
+
+    def _ip_mode(self, service: Service) -> str:
+        """With ipMode VIP kube-proxy answers on the address too, so it must enforce the same source ranges."""
+        if self._settings.proxy_mode:
+            return "Proxy"
+        if service.source_ranges is None:
+            return "VIP"
+        # kube-proxy reads only the spec, and leaves a family open if that has no range in it.
+        families_with_range = {source_range.version for source_range in service.source_ranges}
+        return "VIP" if service.ranges_in_spec and families_with_range.issuperset(service.families) else "Proxy"

@@ -13,32 +13,43 @@ from nodegate.sources.decoding import wire
 from .status import Status
 
 
-async def service_status(api: Api, service: Service, version: int, status: Status | None) -> bytes:
-    """Write a status and drop ServiceLB's finalizers; with no status, take our condition away."""
+async def write(api: Api, service: Service, resource_version: int, status: Status | None) -> bytes:
+    """Write a status and drop ServiceLB's finalizers; with no status, take our condition away. Return the Service."""
     path = f"{kinds.SERVICE.path(service.namespace, service.name)}/status"
-    patch: dict[str, Any] = {"metadata": {"resourceVersion": str(version)}}
+    metadata: dict[str, Any] = {"resourceVersion": str(resource_version)}
     if service.finalizers:
-        patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = service.finalizers
-    if status is None:
-        patch["status"] = (
-            {"conditions": [{"type": names.SERVING_CONDITION, "$patch": "delete"}]} if service.condition else {}
-        )
-    else:
-        condition = {"type": names.SERVING_CONDITION, **status.condition._asdict()}
-        if not service.condition or service.condition.status != status.condition.status:
-            condition["lastTransitionTime"] = timestamp()
-        ingress = [{"ip": each, "ipMode": status.ip_mode} for each in status.ingress]
+        metadata["$deleteFromPrimitiveList/finalizers"] = service.finalizers
+    patch: dict[str, Any] = {}
+    if status:
+        ingress = [{"ip": address, "ipMode": status.ip_mode} for address in status.ingress]
+        patch = {"loadBalancer": {"ingress": ingress or None}, "conditions": [_condition(service, status)]}
         if ingress and status.ingress == service.ingress and service.status_writer != names.FIELD_MANAGER:
-            # A patch that changes nothing leaves the list another's, and it would look foreign once a node has gone.
-            claim: dict[str, Any] = {
-                "apiVersion": "v1",
-                "kind": "Service",
-                "status": {"loadBalancer": {"ingress": ingress}},
-            }
-            claim["metadata"] = {"name": service.name, "resourceVersion": str(version)}
-            answer = await api.call("PATCH", path, claim, APPLY, fieldManager=names.FIELD_MANAGER, force="true")
-            patch["metadata"]["resourceVersion"] = msgspec.json.decode(
-                answer, type=wire.Object
-            ).metadata.resource_version
-        patch["status"] = {"loadBalancer": {"ingress": ingress or None}, "conditions": [condition]}
-    return await api.call("PATCH", path, patch, STRATEGIC)
+            metadata["resourceVersion"] = await _become_field_manager(api, path, service, resource_version, ingress)
+    elif service.condition:
+        patch = {"conditions": [{"type": names.SERVING_CONDITION, "$patch": "delete"}]}
+    return await api.call("PATCH", path, {"metadata": metadata, "status": patch}, STRATEGIC)
+
+
+def _condition(service: Service, status: Status) -> dict[str, str]:
+    condition = {"type": names.SERVING_CONDITION, **status.condition._asdict()}
+    if not service.condition or service.condition.status != status.condition.status:
+        condition["lastTransitionTime"] = timestamp()
+    return condition
+
+
+async def _become_field_manager(
+    api: Api, path: str, service: Service, resource_version: int, ingress: list[dict[str, str]]
+) -> str:
+    """Take the list of addresses over by server-side apply, and return the new resource version.
+
+    A patch that does not change the list leaves it with its last writer. Once a node in it has gone, the list would
+    then look like another controller's, and we would stand by.
+    """
+    body = {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": service.name, "resourceVersion": str(resource_version)},
+        "status": {"loadBalancer": {"ingress": ingress}},
+    }
+    answer = await api.call("PATCH", path, body, APPLY, fieldManager=names.FIELD_MANAGER, force="true")
+    return msgspec.json.decode(answer, type=wire.Object).metadata.resource_version

@@ -1,171 +1,83 @@
-"""The load balancer's fixed rules. Services are only elements in their sets.
+"""The sets and maps in which Services are elements. `chains` has the rules that read them.
 
-A lane is one family and one kind of key: a port on the node's addresses, or an address with a port.
-Its rules exist while any Service uses it.
+There are four groups of them, one for each IP family and each kind of key. The group is the end of a set's name:
+
+    node4, node6          protocol . port              a Service on all of the node's addresses
+    address4, address6    address . protocol . port    a Service on a virtual IP, or on some of the node's addresses
+
+Some names must not change between releases. Counters (`services_*`) and affinity maps are carried over by name.
+klipper containers of two releases may share a table, and keep each other's elements by the set's name: those of
+`services_*`, `sizes_all_*`, `backends_all_*`, `restricted_*` and `ranges_*`.
 """
 
-from collections.abc import Iterable, Iterator
+import enum
+from collections.abc import Iterator
 from functools import cache
 
 from nodegate.model.nets import VERSIONS, parse_list
-from nodegate.rules.sets import (
-    ADDRESS,
-    BALANCED,
-    CLIENT,
-    IP,
-    MASQUERADE,
-    POD_RANGES,
-    PODS,
-    SELF,
-    address_sets,
-    constant,
-)
-from nodegate_dataplane.nft.ruleset import Chain, Hook, Part, Set
-
-from .backends import MAX_BACKENDS
+from nodegate.rules.sets import ADDRESS, address_sets
+from nodegate_dataplane.nft.ruleset import Set
 
 NEVER_ANSWERED = parse_list(("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10"))
-ANSWERING = address_sets("answering")
-VIRTUAL = address_sets("virtual")
-_PORTED = "meta l4proto { tcp, udp, sctp }"
-_DRAWS = 8
+NODE_ADDRESS_SETS = address_sets("node_addresses")  # Those of the node's addresses on which Services answer.
+VIRTUAL_IP_SETS = address_sets("virtual_ips")
 
 
 def _affinity_map(name: str, version: int, data: str) -> Set:
+    # The key: a hash of the client's address, a hash of the Service's address or 0, the protocol, the Service's port.
     # nft 1.0.6 aborts on an update whose key or value passes 16 bytes: hence the hashes, and the two maps.
     fields = ("integer", "integer", "inet_proto", "inet_service")
     return Set(f"{name}{version}", fields, (data,), ("size 65535", "flags dynamic,timeout"), is_state=True)
 
 
-AFFINITY_ADDRESS = {v: _affinity_map("affinity_address", v, ADDRESS[v]) for v in VERSIONS}
-AFFINITY_PORT = {v: _affinity_map("affinity_port", v, "udp_port") for v in VERSIONS}
+# The backend that each client last reached. Packets fill these.
+AFFINITY_ADDRESS = {version: _affinity_map("affinity_address", version, ADDRESS[version]) for version in VERSIONS}
+AFFINITY_PORT = {version: _affinity_map("affinity_port", version, "udp_port") for version in VERSIONS}
 
 
-def ladder_step(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+class Scope(enum.StrEnum):
+    """Which of a Service's backends a connection may reach."""
+
+    ALL = "all"
+    LOCAL = "local"  # Those on this node, for an outside client under externalTrafficPolicy Local.
 
 
-def _hashed(expression: str) -> str:
-    return f"jhash {expression} mod 4294967295 seed 0x1"
-
-
-def _duration(seconds: int) -> str:
-    parts = (seconds // 86400, "d"), (seconds // 3600 % 24, "h"), (seconds // 60 % 60, "m"), (seconds % 60, "s")
-    return "".join(f"{count}{unit}" for count, unit in parts if count)
+def size_for(backend_count: int) -> int:
+    """The count, rounded up to a power of two. One chain for each such size serves any number of backends."""
+    return 1 << (backend_count - 1).bit_length()
 
 
 class ServiceMaps:
+    """One group of sets and maps. It is in the ruleset while any frontend uses it."""
+
     def __init__(self, version: int, by_address: bool) -> None:
-        self.version, self.by_address, self._ip = version, by_address, IP[version]
-        self.name = f"{'address' if by_address else 'node'}{version}"
-        ip = self._ip
-        self._key = f"{ip} daddr . " * by_address + "meta l4proto . th dport"
-        self._first_key = f"ct original {ip} daddr . " * by_address + "ct protocol . ct original proto-dst"
-        key = (ADDRESS[version],) * by_address + ("inet_proto", "inet_service")
-        numbered = (*key, "integer")
+        self.version, self.by_address = version, by_address
+        self.name = f"address{version}" if by_address else f"node{version}"
+        address = ADDRESS[version]
+        key = (address, "inet_proto", "inet_service") if by_address else ("inet_proto", "inet_service")
+        key_and_number = (*key, "integer")
+
+        # Every frontend, with a count of its new connections.
         self.ports = Set(f"services_{self.name}", key, options=("counter",))
-        self.local = Set(f"local_{self.name}", key)
-        self.sticky = Set(f"sticky_{self.name}", key)
-        self.timeouts = Set(f"timeouts_{self.name}", numbered)
+        # The frontends with externalTrafficPolicy Local.
+        self.local_policy = Set(f"traffic_policy_local_{self.name}", key)
+        # The frontends with sessionAffinity ClientIP, and the seconds for which it lasts at each.
+        self.with_affinity = Set(f"session_affinity_{self.name}", key)
+        self.affinity_timeouts = Set(f"affinity_timeouts_{self.name}", key_and_number)
+        # The frontends with loadBalancerSourceRanges, and the ranges that each admits.
         self.restricted = Set(f"restricted_{self.name}", key, adding_forbids=True)
-        self.ranges = Set(
-            f"ranges_{self.name}", (*key, ADDRESS[version]), options=("flags interval",), removing_forbids=True
-        )
-        self.sizes = {each: Set(f"sizes_{each}_{self.name}", numbered) for each in ("all", "local")}
-        backend = (ADDRESS[version], "inet_service")
-        self.backends = {each: Set(f"backends_{each}_{self.name}", numbered, backend) for each in self.sizes}
+        self.ranges = Set(f"ranges_{self.name}", (*key, address), options=("flags interval",), removing_forbids=True)
+        # Each frontend's `size_for`, and its backends, numbered from 0.
+        self.sizes = {scope: Set(f"sizes_{scope}_{self.name}", key_and_number) for scope in Scope}
+        backend = (address, "inet_service")
+        self.backends = {scope: Set(f"backends_{scope}_{self.name}", key_and_number, backend) for scope in Scope}
 
-    def parts(self) -> Iterator[Part]:
-        yield from (self.ports, self.local, self.sticky, self.timeouts, self.restricted, self.ranges)
-        yield from (*self.sizes.values(), *self.backends.values())
-        yield from (AFFINITY_ADDRESS[self.version], AFFINITY_PORT[self.version])
-        ip, pods = self._ip, PODS[self.version].name
-        not_a_pod = f"{ip} saddr != @{pods} {ip} saddr != @{POD_RANGES[self.version].name}"
-        serve = (
-            f"ct label set {BALANCED}",
-            f"{self._key} @{self.local.name} {not_a_pod} fib saddr type != local goto pick_local_{self.name}",
-            # A local pod keeps its address, so that the backend's policy sees who calls.
-            f"{not_a_pod} ct label set {MASQUERADE}",
-            f"goto pick_all_{self.name}",
-        )
-        yield Chain(f"serve_{self.name}", serve)
-        yield from self._ladder("all", "meta l4proto tcp reject with tcp reset", "reject")
-        yield from self._ladder("local", "drop")
-
-    def _ladder(self, which: str, *without_backend: str) -> Iterator[Chain]:
-        def draw(size: int) -> str:
-            return f"dnat {self._ip} to {self._key} . numgen random mod {size} map @{self.backends[which].name}"
-
-        client = self._client(f"{self._ip} saddr", f"{self._ip} daddr", "th dport")
-        stuck = f"{client} map @{AFFINITY_ADDRESS[self.version].name}:{client} map @{AFFINITY_PORT[self.version].name}"
-        pick = [f"{_PORTED} {self._key} @{self.sticky.name} dnat {self._ip} to {stuck}"]
-        for size in (1 << power for power in range(MAX_BACKENDS.bit_length())):
-            name = f"draw{size}_{which}_{self.name}"
-            # A draw past the last backend falls through. The next lower power cannot miss.
-            yield Chain(name, (draw(size),) if size <= 2 else (*[draw(size)] * _DRAWS, draw(size // 2)))
-            pick.append(f"{self._key} . {constant(size)} @{self.sizes[which].name} goto {name}")
-        yield Chain(f"pick_{which}_{self.name}", (*pick, *without_backend))
-
-    def _client(self, source: str, destination: str, port: str) -> str:
-        return f"{_hashed(source)} . {_hashed(destination) if self.by_address else constant(0)} . meta l4proto . {port}"
-
-    def _scope(self, destination: str) -> str:
-        return "" if self.by_address else f"{destination} @{ANSWERING[self.version].name} "
-
-    def entry(self) -> str:
-        return f"{self._scope(f'{self._ip} daddr')}{self._key} @{self.ports.name} goto serve_{self.name}"
-
-    def range_check(self) -> str:
-        outside = f"{self._first_key} . {CLIENT[self.version]} != @{self.ranges.name}"
-        scope = self._scope(f"ct original {self._ip} daddr")
-        return f"{_PORTED} {scope}{self._first_key} @{self.restricted.name} {outside} goto deny_source_range"
-
-    def remember(self, seconds: int) -> str:
-        first_address = f"ct original {self._ip} daddr"
-        client = self._client(CLIENT[self.version], first_address, "ct original proto-dst")
-        updates = (
-            f"update @{target[self.version].name} {{ {client} timeout {_duration(seconds)} : {value} }}"
-            for target, value in ((AFFINITY_ADDRESS, f"{self._ip} daddr"), (AFFINITY_PORT, "th dport"))
-        )
-        match = f"{self._first_key} . {constant(seconds)} @{self.timeouts.name}"
-        return f"{_PORTED} {self._scope(first_address)}{match} {' '.join(updates)}"
+    def frontend_sets(self) -> Iterator[Set]:
+        """The sets whose elements start with a frontend's key."""
+        yield from (self.ports, self.local_policy, self.with_affinity, self.affinity_timeouts)
+        yield from (self.restricted, self.ranges, *self.sizes.values(), *self.backends.values())
 
 
 @cache
 def service_maps(version: int, by_address: bool) -> ServiceMaps:
     return ServiceMaps(version, by_address)
-
-
-def _nat(point: str, priority: int, rule: str) -> Chain:
-    return Chain(f"nat_{point}", (rule,), Hook("nat", point, priority))
-
-
-def hooks() -> Iterator[Part]:
-    yield from (*ANSWERING.values(), *VIRTUAL.values())
-    # Before kube-proxy's -100 and 100: the first NAT binding wins.
-    yield _nat("prerouting", -120, "jump balance")
-    yield _nat("output", -120, "jump balance")
-    yield _nat("postrouting", 80, f"ct label {BALANCED} goto leave")
-    hairpin = (f"{IP[v]} saddr . {IP[v]} daddr @{SELF[v].name} masquerade" for v in VERSIONS)
-    yield Chain("leave", (f"ct label {MASQUERADE} masquerade fully-random", *hairpin))
-
-
-def entries(
-    lanes: Iterable[ServiceMaps], restricted: Iterable[ServiceMaps], timeouts: Iterable[tuple[ServiceMaps, int]]
-) -> Iterator[Part]:
-    """The chains that lead into the lanes in use.
-
-    Every translated packet passes the source ranges, so only lanes that have a restricted Service get a rule there.
-    """
-    ordered = sorted(lanes, key=lambda lane: lane.name)
-    guards = (
-        f"{IP[v]} daddr @{VIRTUAL[v].name} meta l4proto != {icmp} drop" for v, icmp in ((4, "icmp"), (6, "ipv6-icmp"))
-    )
-    yield Chain("balance", ("jump source_ranges", *(lane.entry() for lane in ordered), *guards))
-    yield Chain("source_ranges", tuple(sorted(lane.range_check() for lane in restricted)))
-    if remembering := sorted(lane.remember(seconds) for lane, seconds in timeouts):
-        yield Chain("remember", tuple(remembering))
-        # Before masquerading, which ends a flow's way through the NAT chains.
-        for point in ("input", "postrouting"):
-            hook = Hook("nat", point, 78, only_records=True)
-            yield Chain(f"remember_{point}", ("ct status dnat jump remember",), hook)

@@ -1,1 +1,1 @@
-"""Addresses from pools: who gets each, and which node answers for it."""
+"""Addresses from pools: which Service gets each, and which node answers for it."""

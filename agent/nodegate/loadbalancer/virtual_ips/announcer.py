@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import nets
@@ -19,29 +20,39 @@ from .failover import Step, Watcher
 
 log = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 1
+
+
+class _Candidate(NamedTuple):
+    """This node as a candidate for one layer-2 address."""
+
+    segment: Segment
+    rank: int
+
 
 class Announcer:
     def __init__(self, settings: Settings, cluster: Cluster, balancer: LoadBalancerPlanner, follower: HostView) -> None:
-        self.watchers: dict[str, Watcher] = {}
-        self.routes: set[str] = set()
         self._settings, self._cluster, self._balancer, self._follower = settings, cluster, balancer, follower
-        self._places: dict[str, tuple[Segment, int]] = {}  # With this node's rank among the candidates.
+        self._routes: set[str] = set()
+        # Both by address.
+        self._candidates: dict[str, _Candidate] = {}
+        self._watchers: dict[str, Watcher] = {}
         self._segments: dict[links.Link, Segment] = {}
-        self._refused: set[str] = set()
+        self._refused_by_kernel: set[str] = set()
         self._changed = asyncio.Event()
 
     @property
     def addresses(self) -> list[str]:
-        """The virtual IPs that this node holds or routes."""
-        held = [address for address, watcher in self.watchers.items() if watcher.holding]
-        return sorted((*held, *self.routes), key=nets.order)
+        """The virtual IPs that this node owns or routes."""
+        owned = [address for address, watcher in self._watchers.items() if watcher.is_owner]
+        return sorted((*owned, *self._routes), key=nets.order)
 
     def wake(self) -> None:
         if self._settings.pools:
             self._changed.set()
 
     async def run(self) -> None:
-        self.routes = links.host_routes()
+        self._routes = links.host_routes()
         self._changed.set()
         while True:
             try:
@@ -51,71 +62,100 @@ class Announcer:
                 self._tick()
             except OSError as error:
                 log.warning("cannot announce a virtual IP: %s", error)
-                await asyncio.sleep(1)
+                await asyncio.sleep(_RETRY_SECONDS)
                 self._changed.set()
-            await asyncio.sleep(failover.TICK)
-            if not self.watchers:
+            await asyncio.sleep(failover.TICK_SECONDS)
+            if not self._watchers:
                 await wait_and_clear(self._changed)
                 self._changed.set()
 
     def _follow_plan(self) -> None:
         self._follower.update()
-        settings, routed, self._places = self._settings, set(), {}
-        for address, services in self._balancer.virtual.groups.items():
+        self._candidates = {}
+        routed = set()
+        for address, services in self._balancer.services_by_virtual_ip.groups.items():
             nodes = failover.candidates(self._cluster, self._balancer.eligibility, address, services.values())
-            pool = settings.pool_of(address)
-            if settings.node in nodes and pool and pool.routed:
+            if self._settings.node not in nodes:
+                continue
+            pool = self._settings.pool_of(address)
+            if pool and pool.routed:
                 routed.add(address)
-            elif settings.node in nodes and (link := self._follower.uplink(address)):
+            elif link := self._follower.uplink(address):
                 if link not in self._segments:
                     self._segments[link] = Segment(link)
-                self._places[address] = self._segments[link], nodes.index(settings.node)
-        for link in self._segments.keys() - {segment.link for segment, _ in self._places.values()}:
+                self._candidates[address] = _Candidate(self._segments[link], nodes.index(self._settings.node))
+        self._close_unused_segments()
+        self._set_routes(routed)
+        owned = self._remove_unplanned_addresses()
+        self._watchers = {address: self._watchers.get(address) or Watcher(address) for address in self._candidates}
+        for address, watcher in self._watchers.items():
+            watcher.is_owner = address in owned  # The kernel keeps an address while the agent restarts.
+
+    def _close_unused_segments(self) -> None:
+        in_use = {candidate.segment.link for candidate in self._candidates.values()}
+        for link in self._segments.keys() - in_use:
             self._segments.pop(link).close()
-        for address in routed ^ self.routes:
-            with self._alone(address):
-                links.set_host_route(address, present=address in routed)
-                self.routes ^= {address}
-                log.info("%s the route to %s", "added" if address in routed else "withdrew", address)
-        held = set()
-        for each in [each for each in self._follower.host.addresses.values() if each.is_ours]:
-            if each.address in self._places and self._places[each.address][0].link.number == each.link:
-                held.add(each.address)
+
+    def _set_routes(self, wanted: set[str]) -> None:
+        for address in wanted ^ self._routes:
+            with self._tolerating_refusal(address):
+                links.set_host_route(address, present=address in wanted)
+                if address in wanted:
+                    self._routes.add(address)
+                    log.info("added the route to %s", address)
+                else:
+                    self._routes.remove(address)
+                    log.info("withdrew the route to %s", address)
+
+    def _remove_unplanned_addresses(self) -> set[str]:
+        """Return the virtual IPs that stay on the host's interfaces."""
+        staying = set()
+        for found in list(self._follower.host.addresses.values()):
+            if not found.is_ours:
+                continue
+            candidate = self._candidates.get(found.address)
+            if candidate and candidate.segment.link.number == found.link:
+                staying.add(found.address)
             else:
-                self._set(each.link, each.address, present=False)
-        self.watchers = {each: self.watchers.get(each) or Watcher(each) for each in self._places}
-        for address, watcher in self.watchers.items():
-            watcher.holding = address in held
+                self._set_address(found.link, found.address, present=False)
+        return staying
 
     def _tick(self) -> None:
         for link, segment in self._segments.items():
             for address, mac in set(segment.answers()):
-                if address in self.watchers and self._places[address][0] is segment:
-                    self.watchers[address].heard(link.mac, mac)
-        for address, watcher in self.watchers.items():
-            segment, rank = self._places[address]
-            step = watcher.tick(rank, link_up=segment.link.has_carrier)
-            if step in (Step.TAKE, Step.RELEASE):
-                self._set(segment.link.number, address, present=step is Step.TAKE)
-            if step in (Step.TAKE, Step.ANNOUNCE) and address not in self._refused:
-                segment.announce(address)
-            elif step is Step.PROBE:
-                segment.probe(address)
+                if address in self._watchers and self._candidates[address].segment is segment:
+                    self._watchers[address].heard(link.mac, mac)
+        for address, watcher in self._watchers.items():
+            segment, rank = self._candidates[address]
+            match watcher.tick(rank, link_up=segment.link.has_carrier):
+                case Step.PROBE:
+                    segment.probe(address)
+                case Step.TAKE:
+                    self._set_address(segment.link.number, address, present=True)
+                    self._announce(segment, address)
+                case Step.ANNOUNCE:
+                    self._announce(segment, address)
+                case Step.RELEASE:
+                    self._set_address(segment.link.number, address, present=False)
 
-    def _set(self, link: int, address: str, *, present: bool) -> None:
-        with self._alone(address):
-            links.set_address(link, address, present=present)
+    def _announce(self, segment: Segment, address: str) -> None:
+        if address not in self._refused_by_kernel:
+            segment.announce(address)
+
+    def _set_address(self, interface_index: int, address: str, *, present: bool) -> None:
+        with self._tolerating_refusal(address):
+            links.set_address(interface_index, address, present=present)
             log.info("this node %s for %s", "now answers" if present else "no longer answers", address)
 
     @contextlib.contextmanager
-    def _alone(self, address: str) -> Iterator[None]:
+    def _tolerating_refusal(self, address: str) -> Iterator[None]:
         """An address that the kernel refuses, as where IPv6 is off, must not hold up the others."""
         try:
             yield
         except OSError as error:
-            if address not in self._refused:
+            if address not in self._refused_by_kernel:
                 log.warning("cannot serve the virtual IP %s here: %s", address, error)
-            self._refused.add(address)
+            self._refused_by_kernel.add(address)
             self._changed.set()
         else:
-            self._refused.discard(address)
+            self._refused_by_kernel.discard(address)
