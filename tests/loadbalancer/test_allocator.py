@@ -1,4 +1,4 @@
-"""Virtual IPs: what is given, kept and refused, and which node holds one."""
+"""Virtual IPs: what is given, kept and refused."""
 
 import itertools
 
@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from nodegate.loadbalancer.virtual_ips.allocator import allocate
-from nodegate.loadbalancer.virtual_ips.failover import Step, Watcher
 from nodegate.model.settings import Settings, parse_pools
 from tests import objects, planning
 
@@ -23,7 +22,7 @@ def asking(name, port=80, families=("IPv4",), **annotations):
 
 
 def grants(services):
-    return allocate(SETTINGS, services, {address for each in services for address in each.ingress}, set())
+    return allocate(SETTINGS, services, {address for service in services for address in service.ingress}, set())
 
 
 wishes = st.builds(
@@ -38,7 +37,7 @@ wishes = st.builds(
 
 
 @given(st.lists(st.tuples(wishes, st.booleans()), max_size=25), st.randoms(use_true_random=False))
-def test_no_address_is_given_twice_and_holders_keep_theirs_wherever_a_leader_stops(events, rng):
+def test_no_address_is_given_twice_and_owners_keep_theirs_wherever_a_leader_stops(events, rng):
     services = {}
     for service, present in events:
         if present:
@@ -47,7 +46,7 @@ def test_no_address_is_given_twice_and_holders_keep_theirs_wherever_a_leader_sto
             services.pop(service.key, None)
         given_out = grants(rng.sample(list(services.values()), len(services)))
         assert given_out == grants(list(services.values()))
-        assert all(set(each.ingress) <= set(given_out[key].addresses) for key, each in services.items())
+        assert all(set(known.ingress) <= set(given_out[key].addresses) for key, known in services.items())
         for key in rng.sample(sorted(services), rng.randint(0, len(services))):  # Only some writes land.
             services[key] = replace(services[key], ingress=given_out[key].addresses)
         for one, other in itertools.combinations(services.values(), 2):
@@ -56,8 +55,9 @@ def test_no_address_is_given_twice_and_holders_keep_theirs_wherever_a_leader_sto
 
 
 def test_of_two_that_show_one_address_the_older_keeps_it():
-    old, young = (replace(asking(n), created=c, ingress=("10.0.0.3",)) for n, c in (("z", "2020"), ("a", "2021")))
-    assert {key: each.addresses for key, each in grants([young, old]).items()} == {
+    old = replace(asking("z"), created="2020", ingress=("10.0.0.3",))
+    young = replace(asking("a"), created="2021", ingress=("10.0.0.3",))
+    assert {key: grant.addresses for key, grant in grants([young, old]).items()} == {
         "n/z": ("10.0.0.3",),
         "n/a": ("10.0.0.1",),
     }
@@ -75,34 +75,11 @@ def test_of_two_that_show_one_address_the_older_keeps_it():
     ],
 )
 def test_each_refusal_has_a_name(wish, reason):
-    assert grants([asking("s", **wish)])["n/s"][:2] == ((), reason)
+    grant = grants([asking("s", **wish)])["n/s"]
+    assert (grant.addresses, grant.refusal.reason) == ((), reason)
 
 
 @pytest.mark.parametrize("options", [("a",), ("a=x",), ("a=10.0.0.9-10.0.0.1",), ("a=10.0.0.0/24", "b=10.0.0.7/32")])
 def test_bad_pools_are_refused(options):
     with pytest.raises(ValueError, match=r"is not|upwards|overlap"):
         parse_pools(options, ())
-
-
-def test_a_better_rank_takes_over_first_and_an_answer_holds_everyone_back():
-    def ticks_until_taken(rank, answered=0):
-        watcher = Watcher("10.0.0.1")
-        for tick in range(1000):
-            if tick < answered:
-                watcher.heard("a", "b")
-            if watcher.tick(rank, link_up=True) is Step.TAKE:
-                return tick
-        return None
-
-    assert ticks_until_taken(0) < ticks_until_taken(1) < ticks_until_taken(2) == ticks_until_taken(9) < 14
-    assert ticks_until_taken(0, answered=100) > 100
-
-
-def test_of_two_holders_exactly_one_yields():
-    steps = []
-    for own, other in ("ab", "ba"):
-        watcher = Watcher("10.0.0.1")
-        watcher.holding = True
-        watcher.heard(own, other)
-        steps.append(watcher.tick(0, link_up=True))
-    assert set(steps) == {Step.RELEASE, Step.ANNOUNCE}

@@ -1,41 +1,47 @@
-"""The leader's view of Leases, and the status that follows from it."""
-
-from datetime import UTC, datetime
+"""The status that follows from the nodes' reports."""
 
 from msgspec.structs import replace
 
 from nodegate.loadbalancer import report
-from nodegate.loadbalancer.node_reports import NodeReports
+from nodegate.loadbalancer.port_claims import claim_ids_on_nodes
 from nodegate.loadbalancer.status import StatusPlanner
-from nodegate.model import kinds
-from nodegate.model.objects import Lease
 from nodegate.model.settings import Settings
 from nodegate.observe.doctor.facts import disables_network_policy
 from nodegate.plan.node import NodePlan
 from tests import objects, planning
 
 
-def test_a_node_is_added_on_its_report_and_removed_on_expiry_but_not_for_lack_of_a_lease():
-    plan, roster = NodePlan(Settings("n1")), NodeReports(lambda tokens: None)
-    planning.apply(plan, objects.node("n1", (), ["10.0.0.1"]), objects.service("a/web", 80))
+def planner_for(reports, *addresses):
+    """A cluster with the Service a/web, and a node at each address."""
+    plan = NodePlan(Settings("n1"))
+    nodes = [objects.node(f"n{number}", (), [address]) for number, address in enumerate(addresses, start=1)]
+    planning.apply(plan, *nodes, objects.service("a/web", 80))
     planning.commit(plan)
-    planner = StatusPlanner(plan.settings, plan.cluster, plan.balancer.eligibility, roster.reports)
+    return plan, StatusPlanner(plan.settings, plan.cluster, plan.balancer.eligibility, reports)
+
+
+def test_a_node_is_added_on_its_report_and_removed_on_expiry_but_not_for_lack_of_a_lease():
+    reports = {}
+    plan, planner = planner_for(reports, "10.0.0.1")
     new = plan.cluster.services["a/web"]
     shown = replace(new, ingress=("10.0.0.1",))
     assert planner.on_nodes(new) is None and planner.on_nodes(shown).ingress == shown.ingress
-    lease = Lease(
-        key="l",
-        holder="n1",
-        seconds=120,
-        renewed="2001-01-01T00:00:00Z",
-        report=report.encode(plan.balancer.port_claims),
-    )
-    roster.sink(kinds.LEASE, "l", lease)
+    reports["n1"] = report.Report()
     assert planner.on_nodes(new) is None and planner.on_nodes(shown).ingress == shown.ingress
-    roster.sink(kinds.LEASE, "l", replace(lease, renewed=datetime.now(UTC).isoformat(), seconds=-1))
+    reports["n1"] = report.decode(report.encode(plan.balancer.port_claims))
     assert planner.on_nodes(new).ingress == shown.ingress
-    roster.expire()
+    reports["n1"] = None
     assert (planner.on_nodes(shown).ingress, planner.on_nodes(shown).condition.reason) == ((), "AgentDown")
+
+
+def test_while_another_node_serves_a_port_conflict_is_a_warning_and_a_lost_agent_is_not():
+    reports = {"n2": None}
+    plan, planner = planner_for(reports, "10.0.0.1", "10.0.0.2")
+    service = replace(plan.cluster.services["a/web"], ingress=("10.0.0.1",))
+    assert not planner.on_nodes(service).is_warning
+    reports["n2"] = report.Report(refuses=dict.fromkeys(claim_ids_on_nodes(service), "why"))
+    status = planner.on_nodes(service)
+    assert status.is_warning and status.condition == ("True", "Serving", "node n2 is left out: why")
 
 
 def test_a_strangers_pod_cannot_put_a_service_on_standby():
