@@ -1,4 +1,4 @@
-"""The one error that this package raises."""
+"""The base of this package's own errors. A failed netlink request or system call raises OSError instead."""
 
 
 class KernelError(Exception):

@@ -1,116 +1,192 @@
-"""Plain netlink messages, for the paths on which pyroute2's message classes cost too much.
+"""A small netlink client on the standard library alone.
 
-It uses the standard library alone, because the host's copy of the plugin carries it.
+It serves start-up, CNI ADD, commits, conntrack sweeps and `nodegate-unchain`, which cannot afford to import pyroute2.
+Other netlink work goes through pyroute2 (see `pyroute.py`), except the list of chains in firewalls/nftables.py.
+No request is written for both.
+
+A message is a header and a body. A body is a fixed struct, followed by attributes. An attribute is a length, a type
+and a payload, which may hold further attributes. Constants have the kernel's names, here and in the modules that use
+this one, and tests/dataplane/test_kernel_constants.py compares them with the kernel's headers.
 """
 
 import os
 import socket
 import struct
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-ROUTE, SOCK_DIAG, NETFILTER = 0, 4, 12
-REQUEST, ACK, DUMP, CREATE = 0x1, 0x4, 0x300, 0x400
-NFTABLES = 10 << 8
-FAMILY_NUMBERS = {"inet": 1, "bridge": 7}
-HEADER = struct.Struct("=IHHII")
+# linux/netlink.h
+NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_NETFILTER = 0, 4, 12
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP, NLM_F_CREATE = 0x1, 0x4, 0x300, 0x400
+NLMSG_ERROR, NLMSG_DONE = 2, 3
+NLA_F_NESTED, NLA_TYPE_MASK = 0x8000, 0x3FFF
+NLA_HDRLEN, NLMSG_HDRLEN = 4, 16
+# linux/netfilter/nfnetlink.h
+NFNL_SUBSYS_CTNETLINK, NFNL_SUBSYS_ULOG, NFNL_SUBSYS_NFTABLES = 1, 4, 10
+NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END = 16, 17
+NFNETLINK_V0 = 0
+# asm/socket.h
+SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 
-Command = tuple[int, int, bytes]  # An nftables message's type, flags and body.
+_NLMSGHDR = struct.Struct("=IHHII")  # Length, type, flags, sequence number, the sender's port ID.
+_NLATTR = struct.Struct("=HH")  # Length, type.
+_NFGENMSG = struct.Struct("!BBH")  # Family, version, resource ID. Every netfilter body starts with it.
+_LARGEST_DATAGRAM = 1 << 16
 
-_ERROR, _DONE, _BATCH_BEGIN, _BATCH_END = 2, 3, 16, 17
-_ATTRIBUTE = struct.Struct("=HH")
-_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
-
-
-def attribute(kind: int, payload: bytes) -> bytes:
-    return _ATTRIBUTE.pack(4 + len(payload), kind) + payload + bytes(-len(payload) % 4)
-
-
-def nested(kind: int, *parts: bytes) -> bytes:
-    return attribute(kind | 0x8000, b"".join(parts))
-
-
-def text(kind: int, value: str) -> bytes:
-    return attribute(kind, value.encode() + b"\0")
+type Attributes = dict[int, bytes]  # Payloads by type.
 
 
-def each_attribute(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:
-    while offset + 4 <= len(data):
-        length, kind = _ATTRIBUTE.unpack_from(data, offset)
-        if length < 4:
-            return
-        yield kind & 0x3FFF, data[offset + 4 : offset + length]
-        offset += (length + 3) & ~3
+class Command(NamedTuple):
+    """One step of an nftables transaction."""
+
+    message_type: int  # NFT_MSG_...
+    flags: int
+    body: bytes
 
 
-def attributes(data: bytes, offset: int = 0) -> dict[int, bytes]:
-    return dict(each_attribute(data, offset))
+# Writing.
 
 
-def messages(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Yield the type and the body of each message in a datagram."""
+def attribute(attribute_type: int, payload: bytes) -> bytes:
+    padding = bytes(-len(payload) % 4)
+    return _NLATTR.pack(NLA_HDRLEN + len(payload), attribute_type) + payload + padding
+
+
+def nested(attribute_type: int, *inner: bytes) -> bytes:
+    return attribute(attribute_type | NLA_F_NESTED, b"".join(inner))
+
+
+def text(attribute_type: int, value: str) -> bytes:
+    return attribute(attribute_type, value.encode() + b"\0")
+
+
+def native_u32(attribute_type: int, value: int) -> bytes:
+    """Routing and tc take numbers in the host's byte order. Netfilter takes nearly all of them big-endian."""
+    return attribute(attribute_type, struct.pack("=I", value))
+
+
+def message(message_type: int, flags: int, body: bytes) -> bytes:
+    return _NLMSGHDR.pack(NLMSG_HDRLEN + len(body), message_type, NLM_F_REQUEST | flags, 0, 0) + body
+
+
+def netfilter_type(subsystem: int, message_type: int) -> int:
+    return subsystem << 8 | message_type
+
+
+def netfilter_header(family: int = socket.AF_UNSPEC, resource: int = 0) -> bytes:
+    return _NFGENMSG.pack(family, NFNETLINK_V0, resource)
+
+
+# Reading.
+
+
+def messages(datagram: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the type and the body of each message."""
     offset = 0
-    while offset + HEADER.size <= len(data):
-        length, kind = HEADER.unpack_from(data, offset)[:2]
-        if length < HEADER.size:
+    while offset + NLMSG_HDRLEN <= len(datagram):
+        length, message_type, _flags, _sequence, _sender = _NLMSGHDR.unpack_from(datagram, offset)
+        if length < NLMSG_HDRLEN:
             return
-        yield kind, data[offset + HEADER.size : offset + length]
-        offset += (length + 3) & ~3
+        yield message_type, datagram[offset + NLMSG_HDRLEN : offset + length]
+        offset += (length + 3) & ~3  # Rounded up to four bytes.
 
 
-def netfilter_header(family: int, resource: int = 0) -> bytes:
-    return struct.pack("!BBH", family, 0, resource)
+def sender_port_id(datagram: bytes) -> int:
+    """For a notification, this names the socket whose request caused it."""
+    _length, _type, _flags, _sequence, sender = _NLMSGHDR.unpack_from(datagram)
+    return int(sender)
 
 
-def _message(kind: int, flags: int, body: bytes) -> bytes:
-    return HEADER.pack(HEADER.size + len(body), kind, REQUEST | flags, 0, 0) + body
+def attribute_list(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Yield the type and the payload of each attribute. In a list, every attribute has the same type."""
+    while offset + NLA_HDRLEN <= len(data):
+        length, attribute_type = _NLATTR.unpack_from(data, offset)
+        if length < NLA_HDRLEN:
+            return
+        yield attribute_type & NLA_TYPE_MASK, data[offset + NLA_HDRLEN : offset + length]
+        offset += (length + 3) & ~3  # Rounded up to four bytes.
 
 
-def _check(kind: int, body: bytes) -> bool:
-    """Raise the error that a message reports, and say whether it ends an answer."""
-    if kind in (_ERROR, _DONE) and (code := -struct.unpack_from("=i", body)[0]):
-        raise OSError(code, os.strerror(code))
-    return kind in (_ERROR, _DONE)
+def attributes(data: bytes, offset: int = 0) -> Attributes:
+    return dict(attribute_list(data, offset))
+
+
+def netfilter_body(body: bytes) -> tuple[int, Attributes]:
+    """Return the family and the attributes."""
+    return body[0], dict(attribute_list(body, _NFGENMSG.size))
+
+
+def read_text(payload: bytes) -> str:
+    return payload.rstrip(b"\0").decode(errors="replace")
+
+
+def read_native_u32(payload: bytes | None) -> int:
+    """An absent attribute reads as 0."""
+    return int(struct.unpack("=I", payload)[0]) if payload else 0
+
+
+def _raise_if_failed(last_body: bytes) -> None:
+    """NLMSG_ERROR and NLMSG_DONE both start with a negated errno, which is 0 for success."""
+    (negated_errno,) = struct.unpack_from("=i", last_body)
+    if negated_errno:
+        raise OSError(-negated_errno, os.strerror(-negated_errno))
 
 
 class Netlink(socket.socket):
+    """A request that the kernel refuses raises OSError."""
+
     def __init__(self, protocol: int, groups: int = 0, receive_buffer: int = 0, fileno: int | None = None) -> None:
         super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, protocol, fileno)
-        if not self.getsockname()[0]:
+        if not self.port_id:  # A socket that was passed as `fileno` may be bound already.
             self.bind((0, groups))
         if receive_buffer:
-            self.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, receive_buffer)
+            self.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, receive_buffer)
 
-    def ask(self, kind: int, flags: int, body: bytes) -> Iterator[bytes]:
-        """Yield the bodies of the answer to a DUMP or an ACK request. The caller must read them all."""
-        self.send(_message(kind, flags, body))
-        while True:
-            for answer_kind, answer in messages(self.recv(1 << 16)):
-                if _check(answer_kind, answer):
-                    return
-                yield answer
+    @property
+    def port_id(self) -> int:
+        port_id, _groups = self.getsockname()
+        return int(port_id)
 
-    def tell(self, kind: int, body: bytes) -> None:
-        list(self.ask(kind, ACK, body))
+    def dump(self, message_type: int, body: bytes) -> Iterator[bytes]:
+        """Yield a body for each object that the kernel lists. Read them all before the socket's next request."""
+        return self._exchange(message_type, NLM_F_DUMP, body)
+
+    def request(self, message_type: int, body: bytes, flags: int = 0) -> list[bytes]:
+        """Get or change one object, and wait for the acknowledgement. Return the bodies that came before it."""
+        return list(self._exchange(message_type, NLM_F_ACK | flags, body))
 
     def transact(self, commands: Iterable[Command], *, dry_run: bool = False) -> None:
         """Run nftables commands as one transaction."""
-        edge = netfilter_header(0, NFTABLES >> 8)
-        inner = (_message(NFTABLES | kind, flags, body) for kind, flags, body in commands)
-        # The kernel checks a batch that has no end, and then undoes it.
-        end = b"" if dry_run else _message(_BATCH_END, 0, edge)
-        batch = b"".join((_message(_BATCH_BEGIN, 0, edge), *inner, end))
-        if len(batch) > 1 << 16:
-            self.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, len(batch))
-        # The kernel runs the batch inside send(), and answers only what failed.
+        batch_header = netfilter_header(resource=NFNL_SUBSYS_NFTABLES)
+        parts = [message(NFNL_MSG_BATCH_BEGIN, 0, batch_header)]
+        for message_type, flags, body in commands:
+            parts.append(message(netfilter_type(NFNL_SUBSYS_NFTABLES, message_type), flags, body))
+        if not dry_run:  # The kernel checks a batch that has no end, and then undoes it.
+            parts.append(message(NFNL_MSG_BATCH_END, 0, batch_header))
+        batch = b"".join(parts)
+        if len(batch) > _LARGEST_DATAGRAM:
+            self.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, len(batch))
+        # The kernel runs the batch inside send(), and answers only the commands that failed.
         self.send(batch)
-        for answer in list(self.waiting()):
-            for kind, body in messages(answer):
-                _check(kind, body)
+        answers = list(self.waiting())  # All of them, so that none is left for the next request to find.
+        for datagram in answers:
+            for answer_type, body in messages(datagram):
+                if answer_type in (NLMSG_ERROR, NLMSG_DONE):
+                    _raise_if_failed(body)
 
     def waiting(self) -> Iterator[bytes]:
-        """Yield the datagrams that have already arrived."""
+        """Yield the datagrams that have already arrived. Raises OSError if the receive buffer has overflowed."""
         try:
             while True:
-                yield self.recv(1 << 16, socket.MSG_DONTWAIT)
+                yield self.recv(_LARGEST_DATAGRAM, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
+
+    def _exchange(self, message_type: int, flags: int, body: bytes) -> Iterator[bytes]:
+        self.send(message(message_type, flags, body))
+        while True:
+            for answer_type, answer in messages(self.recv(_LARGEST_DATAGRAM)):
+                if answer_type in (NLMSG_ERROR, NLMSG_DONE):
+                    _raise_if_failed(answer)
+                    return
+                yield answer

@@ -1,4 +1,4 @@
-"""The host's interfaces and addresses."""
+"""The host's interfaces and addresses. "Link" is netlink's word for an interface."""
 
 import contextlib
 import os
@@ -10,157 +10,139 @@ from nodegate_dataplane import netlink
 
 from . import attribute, attributes, nested
 
-# Our addresses carry this metric and our routes are in this table, so a later process can tell them.
-OURS = 9780
-FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
+# linux/rtnetlink.h
+RTM_NEWLINK, RTM_DELLINK, RTM_GETLINK = 16, 17, 18
+RTM_NEWADDR, RTM_DELADDR, RTM_GETADDR = 20, 21, 22
+RTMGRP_LINK, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR = 0x1, 0x10, 0x100
+# linux/if_link.h and linux/if.h
+IFLA_ADDRESS, IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO = 1, 3, 10, 18
+IFLA_INFO_KIND, IFLA_INFO_DATA = 1, 2
+IFLA_BR_NF_CALL_IPTABLES, IFLA_BR_NF_CALL_IP6TABLES = 36, 37
+IFF_LOWER_UP = 0x10000
+# linux/if_addr.h
+IFA_ADDRESS, IFA_LOCAL, IFA_RT_PRIORITY = 1, 2, 9
 
-_NEW_LINK, _GET_LINK, _NEW_ADDRESS, _DELETE_ADDRESS, _GET_ADDRESS = 16, 18, 20, 21, 22
-_NEW_ROUTE, _DELETE_ROUTE, _GET_ROUTE = 24, 25, 26
-_LINK_GROUP, _IPV4_ADDRESS_GROUP, _IPV6_ADDRESS_GROUP = 0x1, 0x10, 0x100
-_LINK, _ADDRESS, _ROUTE = struct.Struct("=BxHiII"), struct.Struct("=BBBBi"), struct.Struct("=8BI")
-_LOWER_UP, _REPLACE, _NO_DAD, _NO_PREFIX_ROUTE = 0x10000, 0x100, 0x2, 0x200
-_NF_CALLS = (36, 37)  # iptables and ip6tables.
-_STATIC, _BLACKHOLE = 4, 6
+IFINFOMSG = struct.Struct("=BxHiII")  # Family, device type, index, flags, mask of changed flags.
+IFADDRMSG = struct.Struct("=BBBBi")  # Family, prefix length, flags, scope, interface index.
+
+# Tells a later process what is ours: it is our addresses' metric, our routes' table and our tc filters' priority.
+OUR_TAG = 9780
+
+_BRIDGE_NETFILTER_OPTIONS = (IFLA_BR_NF_CALL_IPTABLES, IFLA_BR_NF_CALL_IP6TABLES)
+_ENABLED = b"\1"
+_NOTIFICATION_BUFFER_BYTES = 4 << 20
 
 
 class Link(NamedTuple):
-    number: int
+    number: int  # The interface's index.
     name: str
-    kind: str
+    kind: str  # Such as "veth" or "bridge". Empty for a physical device.
     mac: str
-    master: int
+    master: int  # The index of its bridge or bond, or 0.
     has_carrier: bool
     is_filtered: bool  # For a bridge: whether its frames pass the IP hooks.
 
 
 class Address(NamedTuple):
-    link: int
+    link: int  # The interface's index.
     address: str
     prefix: int
-    is_ours: bool
-
-
-def _ask(kind: int, flags: int, body: bytes) -> list[bytes]:
-    with netlink.Netlink(netlink.ROUTE) as route:
-        return list(route.ask(kind, flags, body))
-
-
-def _packed(address: str) -> tuple[int, bytes]:
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return family, socket.inet_pton(family, address)
-
-
-def _link(body: bytes) -> Link:
-    _, _, number, flags, _ = _LINK.unpack_from(body)
-    found = attributes(body, _LINK.size)
-    info = attributes(found.get(18, b""))
-    kind = info.get(1, b"").rstrip(b"\0").decode()
-    options = attributes(info.get(2, b"")) if kind == "bridge" else {}
-    return Link(
-        number,
-        os.fsdecode(found[3].rstrip(b"\0")),
-        kind,
-        found.get(1, b"").hex(":"),
-        struct.unpack("=I", found.get(10, bytes(4)))[0],
-        bool(flags & _LOWER_UP),
-        all(options.get(each) == b"\1" for each in _NF_CALLS),
-    )
-
-
-def _address(body: bytes) -> Address:
-    family, prefix, _, _, link = _ADDRESS.unpack_from(body)
-    found = attributes(body, _ADDRESS.size)
-    address = socket.inet_ntop(family, found.get(2) or found[1])
-    return Address(link, address, prefix, found.get(9) == struct.pack("=I", OURS))
-
-
-def addresses() -> list[Address]:
-    found = _ask(_GET_ADDRESS, netlink.DUMP, bytes(_ADDRESS.size))
-    return [_address(each) for each in found if each[0] in (socket.AF_INET, socket.AF_INET6)]
+    is_ours: bool  # Whether it is a virtual IP that nodegate has added.
 
 
 def links() -> list[Link]:
-    return [_link(each) for each in _ask(_GET_LINK, netlink.DUMP, bytes(_LINK.size))]
+    with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
+        return [parse_link(body) for body in rtnetlink.dump(RTM_GETLINK, bytes(IFINFOMSG.size))]
+
+
+def addresses() -> list[Address]:
+    with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
+        bodies = rtnetlink.dump(RTM_GETADDR, bytes(IFADDRMSG.size))
+        return [parse_address(body) for body in bodies if _family(body) in (socket.AF_INET, socket.AF_INET6)]
+
+
+def filter_bridge(number: int) -> None:
+    """Send one bridge's frames through the IP hooks, whatever the sysctls say."""
+    options = [attribute(option, _ENABLED) for option in _BRIDGE_NETFILTER_OPTIONS]
+    info = nested(IFLA_LINKINFO, netlink.text(IFLA_INFO_KIND, "bridge"), nested(IFLA_INFO_DATA, *options))
+    with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
+        rtnetlink.request(RTM_NEWLINK, IFINFOMSG.pack(socket.AF_UNSPEC, 0, number, 0, 0) + info)
 
 
 class Host:
     """The interfaces and addresses, kept current from the kernel's notifications."""
 
     def __init__(self) -> None:
-        groups = _LINK_GROUP | _IPV4_ADDRESS_GROUP | _IPV6_ADDRESS_GROUP
-        self.socket = netlink.Netlink(netlink.ROUTE, groups, receive_buffer=4 << 20)
-        self.links: dict[int, Link] = {}
-        self.addresses: dict[tuple[int, str], Address] = {}
+        groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR
+        self.socket = netlink.Netlink(netlink.NETLINK_ROUTE, groups, receive_buffer=_NOTIFICATION_BUFFER_BYTES)
+        self.links: dict[int, Link] = {}  # By index.
+        self.addresses: dict[tuple[int, str], Address] = {}  # By interface index and address.
         self.read_all()
 
     def named(self, name: str) -> Link | None:
-        return next((each for each in self.links.values() if each.name == name), None)
+        for link in self.links.values():
+            if link.name == name:
+                return link
+        return None
+
+    def read_all(self) -> None:
+        self.links = {link.number: link for link in links()}
+        self.addresses = {(assigned.link, assigned.address): assigned for assigned in addresses()}
 
     def update(self) -> bool:
-        """Take in what has happened, and return whether anything has."""
+        """Apply the notifications that have arrived, and return whether there were any."""
         try:
-            arrived = [each for datagram in self.socket.waiting() for each in netlink.messages(datagram)]
-        except OSError:  # Notifications were lost.
+            datagrams = list(self.socket.waiting())
+        except OSError:  # Some were lost. Those that remain are older than what `read_all` will find.
             with contextlib.suppress(OSError):
                 list(self.socket.waiting())
             self.read_all()
             return True
-        for kind, body in arrived:
-            if kind == _NEW_ADDRESS:
-                new = _address(body)
-                self.addresses[new[:2]] = new
-            elif kind == _DELETE_ADDRESS:
-                self.addresses.pop(_address(body)[:2], None)
-            elif body[0] == socket.AF_UNSPEC:  # Not a bridge's own report on a port.
-                link = self.links[_LINK.unpack_from(body)[2]] = _link(body)
-                if kind != _NEW_LINK:
-                    del self.links[link.number]
-        return bool(arrived)
+        for datagram in datagrams:
+            for message_type, body in netlink.messages(datagram):
+                self._apply(message_type, body)
+        return bool(datagrams)
 
-    def read_all(self) -> None:
-        self.links = {each.number: each for each in links()}
-        self.addresses = {each[:2]: each for each in addresses()}
-
-
-def forwards(version: int) -> bool:
-    path = "/proc/sys/" + FORWARDING[version].replace(".", "/")
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        return file.read(1) == b"1"
-    return False
+    def _apply(self, message_type: int, body: bytes) -> None:
+        if message_type in (RTM_NEWADDR, RTM_DELADDR):
+            assigned = parse_address(body)
+            if message_type == RTM_NEWADDR:
+                self.addresses[assigned.link, assigned.address] = assigned
+            else:
+                self.addresses.pop((assigned.link, assigned.address), None)
+        elif _family(body) == socket.AF_UNSPEC:  # With AF_BRIDGE, an interface has only joined or left a bridge.
+            link = parse_link(body)
+            if message_type == RTM_NEWLINK:
+                self.links[link.number] = link
+            else:
+                self.links.pop(link.number, None)
 
 
-def has_bridge_netfilter() -> bool:
-    return os.path.isdir("/proc/sys/net/bridge")
+def parse_link(body: bytes) -> Link:
+    _family, _device_type, index, flags, _changed = IFINFOMSG.unpack_from(body)
+    fields = attributes(body, IFINFOMSG.size)
+    info = attributes(fields.get(IFLA_LINKINFO, b""))
+    kind = netlink.read_text(info.get(IFLA_INFO_KIND, b""))
+    bridge_options = attributes(info.get(IFLA_INFO_DATA, b"")) if kind == "bridge" else {}
+    return Link(
+        number=index,
+        name=os.fsdecode(fields[IFLA_IFNAME].rstrip(b"\0")),  # A name need not be UTF-8.
+        kind=kind,
+        mac=fields.get(IFLA_ADDRESS, b"").hex(":"),
+        master=netlink.read_native_u32(fields.get(IFLA_MASTER)),
+        has_carrier=bool(flags & IFF_LOWER_UP),
+        is_filtered=all(bridge_options.get(option) == _ENABLED for option in _BRIDGE_NETFILTER_OPTIONS),
+    )
 
 
-def filter_bridge(number: int) -> None:
-    """Send one bridge's frames through the IP hooks, whatever the sysctls say."""
-    options = nested(2, *(attribute(each, b"\1") for each in _NF_CALLS))
-    _ask(_NEW_LINK, netlink.ACK, _LINK.pack(0, 0, number, 0, 0) + nested(18, netlink.text(1, "bridge"), options))
+def parse_address(body: bytes) -> Address:
+    family, prefix_length, _flags, _scope, index = IFADDRMSG.unpack_from(body)
+    fields = attributes(body, IFADDRMSG.size)
+    # On a point-to-point interface IFA_ADDRESS is the peer's. Elsewhere, IPv6 has no IFA_LOCAL.
+    packed = fields.get(IFA_LOCAL) or fields[IFA_ADDRESS]
+    metric = netlink.read_native_u32(fields.get(IFA_RT_PRIORITY))
+    return Address(index, socket.inet_ntop(family, packed), prefix_length, is_ours=metric == OUR_TAG)
 
 
-def set_address(link: int, address: str, *, present: bool) -> None:
-    family, packed = _packed(address)
-    body = _ADDRESS.pack(family, len(packed) * 8, 0, 0, link) + attribute(2, packed)
-    if present:
-        # A deprecated IPv6 address is never chosen as the source of the host's own connections.
-        lifetimes = struct.pack("=4I", 0 if family == socket.AF_INET6 else 0xFFFFFFFF, 0xFFFFFFFF, 0, 0)
-        body += attribute(6, lifetimes) + attribute(8, struct.pack("=I", _NO_DAD | _NO_PREFIX_ROUTE))
-        body += attribute(9, struct.pack("=I", OURS))
-    _ask(_NEW_ADDRESS if present else _DELETE_ADDRESS, netlink.ACK | (netlink.CREATE | _REPLACE) * present, body)
-
-
-def host_routes() -> set[str]:
-    found = set()
-    for body in _ask(_GET_ROUTE, netlink.DUMP, bytes(_ROUTE.size)):
-        fields = attributes(body, _ROUTE.size)
-        if fields.get(15) == struct.pack("=I", OURS) and 1 in fields and body[7] == _BLACKHOLE:
-            found.add(socket.inet_ntop(body[0], fields[1]))
-    return found
-
-
-def set_host_route(address: str, *, present: bool) -> None:
-    family, packed = _packed(address)
-    body = _ROUTE.pack(family, len(packed) * 8, 0, 0, 0, _STATIC, 0, _BLACKHOLE, 0)
-    body += attribute(1, packed) + attribute(15, struct.pack("=I", OURS))
-    _ask(_NEW_ROUTE if present else _DELETE_ROUTE, netlink.ACK | (netlink.CREATE | _REPLACE) * present, body)
+def _family(body: bytes) -> int:
+    return body[0]

@@ -1,19 +1,22 @@
 """Reads the packets that `log group` rules report."""
 
-import contextlib
-import socket
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nodegate_dataplane import netlink
+from nodegate_dataplane import netlink, packet_headers
 
-_PACKET, _CONFIGURE = 0x400, 0x401
-_PAYLOAD, _PREFIX = 9, 10
-_NFULA_IFINDEX_INDEV, _NFULA_IFINDEX_PHYSINDEV = 4, 6
-_PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 58: "icmpv6", 132: "sctp"}
-_ARP_FOR_IPV4 = bytes.fromhex("0001 0800 06 04")  # Ethernet, IPv4, and the lengths of their addresses.
-_IPV6_OPTIONS, _IPV6_FRAGMENT = (0, 43, 60), 44
+# linux/netfilter/nfnetlink_log.h
+NFULNL_MSG_PACKET, NFULNL_MSG_CONFIG = 0, 1
+NFULA_IFINDEX_INDEV, NFULA_IFINDEX_PHYSINDEV, NFULA_PAYLOAD, NFULA_PREFIX = 4, 6, 9, 10
+NFULA_CFG_CMD, NFULA_CFG_MODE, NFULA_CFG_QTHRESH = 1, 2, 5
+NFULNL_CFG_CMD_BIND = 1
+NFULNL_COPY_PACKET = 2
+
+_PACKET = netlink.netfilter_type(netlink.NFNL_SUBSYS_ULOG, NFULNL_MSG_PACKET)
+_CONFIG = netlink.netfilter_type(netlink.NFNL_SUBSYS_ULOG, NFULNL_MSG_CONFIG)
+_COPIED_BYTES = 256  # Of each packet: enough for its headers.
+_PACKETS_PER_BATCH = 1  # Otherwise the kernel would delay a report while it waits for more.
 
 
 class Logged(NamedTuple):
@@ -23,47 +26,34 @@ class Logged(NamedTuple):
     destination: str
     source_port: int
     destination_port: int
-    link: int  # The interface, or the bridge's port, on which it arrived.
+    link: int  # The index of the interface on which it arrived. On a bridge, that of the veth.
 
 
 def subscribe(group: int) -> netlink.Netlink:
-    link = netlink.Netlink(netlink.NETFILTER)
-    bind = netlink.attribute(1, b"\1")
-    copy_headers = netlink.attribute(2, struct.pack("!IBx", 256, 2))
-    unbatched = netlink.attribute(5, (1).to_bytes(4))
+    """Return a socket whose datagrams `parse` reads."""
+    config = (
+        netlink.netfilter_header(resource=group)
+        + netlink.attribute(NFULA_CFG_CMD, NFULNL_CFG_CMD_BIND.to_bytes(1))
+        + netlink.attribute(NFULA_CFG_MODE, struct.pack("!IBx", _COPIED_BYTES, NFULNL_COPY_PACKET))
+        + netlink.attribute(NFULA_CFG_QTHRESH, _PACKETS_PER_BATCH.to_bytes(4))
+    )
+    netfilter = netlink.Netlink(netlink.NETLINK_NETFILTER)
     try:
-        link.tell(_CONFIGURE, netlink.netfilter_header(0, group) + bind + copy_headers + unbatched)
+        netfilter.request(_CONFIG, config)
     except OSError:
-        link.close()
+        netfilter.close()
         raise
-    return link
+    return netfilter
 
 
 def parse(datagram: bytes) -> Iterator[Logged]:
-    for kind, body in netlink.messages(datagram):
-        found = netlink.attributes(body, 4)
-        if kind == _PACKET and _PAYLOAD in found:
-            with contextlib.suppress(IndexError, ValueError):  # Pods choose these bytes.
-                link = found.get(_NFULA_IFINDEX_PHYSINDEV) or found.get(_NFULA_IFINDEX_INDEV, b"")
-                yield _packet(found.get(_PREFIX, b"").rstrip(b"\0").decode(), found[_PAYLOAD], int.from_bytes(link))
-
-
-def _packet(prefix: str, packet: bytes, link: int) -> Logged:
-    if packet[0] >> 4 == 4:
-        family, addresses = socket.AF_INET, (packet[12:16], packet[16:20])
-        protocol, offset = packet[9], (packet[0] & 15) * 4
-    elif packet[0] >> 4 == 6:
-        family, addresses = socket.AF_INET6, (packet[8:24], packet[24:40])
-        protocol, offset = packet[6], 40
-        while protocol in (*_IPV6_OPTIONS, _IPV6_FRAGMENT):
-            length = 8 if protocol == _IPV6_FRAGMENT else (packet[offset + 1] + 1) * 8
-            protocol, offset = packet[offset], offset + length
-    elif packet.startswith(_ARP_FOR_IPV4):
-        sender, target = (socket.inet_ntop(socket.AF_INET, address) for address in (packet[14:18], packet[24:28]))
-        return Logged(prefix, "arp", sender, target, 0, 0, link)
-    else:
-        raise ValueError("not an IP packet")
-    ports = packet[offset : offset + 4] if protocol in (6, 17, 132) else b""
-    source, destination = (socket.inet_ntop(family, each) for each in addresses)
-    name = _PROTOCOLS.get(protocol, str(protocol))
-    return Logged(prefix, name, source, destination, int.from_bytes(ports[:2]), int.from_bytes(ports[2:]), link)
+    """Skips a packet that cannot be read."""
+    for message_type, body in netlink.messages(datagram):
+        if message_type != _PACKET or not body:
+            continue
+        _family, fields = netlink.netfilter_body(body)
+        headers = packet_headers.parse(fields.get(NFULA_PAYLOAD, b""))
+        if headers:
+            prefix = netlink.read_text(fields.get(NFULA_PREFIX, b""))
+            interface = fields.get(NFULA_IFINDEX_PHYSINDEV) or fields.get(NFULA_IFINDEX_INDEV, b"")
+            yield Logged(prefix, *headers, link=int.from_bytes(interface))

@@ -32,7 +32,8 @@ def run(*commands: dict[str, Any]) -> list[dict[str, Any]]:
     if child.returncode < 0:
         raise LibraryCrashed(f"libnftables crashed ({signal.strsignal(-child.returncode)})")
     if child.returncode:
-        raise KernelError(child.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        _, _, last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")
+        raise KernelError(last_line)
     try:
         return list(json.loads(child.stdout)["nftables"]) if child.stdout else []
     except ValueError as error:
@@ -44,8 +45,8 @@ def _serve_one_request() -> None:
     nft = import_binding("nftables", "python3-nftables").Nftables()
     nft.set_json_output(True)
     nft.set_terse_output(True)  # A block list can have a million elements, and no caller reads them.
-    code, output, report = nft.cmd(sys.stdin.read())
-    if code:
+    failed, output, report = nft.cmd(sys.stdin.read())
+    if failed:
         sys.exit(report.partition("\n")[0] or "libnftables refused the request")
     sys.stdout.buffer.write(output.encode())
 

@@ -6,15 +6,26 @@ parses the sets of every table, so one such set anywhere on the node leaves it n
 """
 
 import sys
+from typing import NamedTuple
 
+from nodegate_dataplane import netlink
 from nodegate_dataplane.errors import KernelError
 
-from . import child_process, inventory
+from . import child_process, tables
 
-# From libnftnl/udata.h and nftables' expression.h.
+# linux/netfilter/nf_tables.h
+NFT_MSG_GETSET = 10
+NFTA_SET_TABLE, NFTA_SET_NAME, NFTA_SET_USERDATA = 1, 2, 13
+# libnftnl/udata.h and nftables' expression.h.
 NFTNL_UDATA_SET_KEY_TYPEOF, NFTNL_UDATA_SET_DATA_TYPEOF = 3, 4
 NFTNL_UDATA_SET_TYPEOF_EXPR = 0
 EXPR_VALUE = 4
+
+
+class _KernelSet(NamedTuple):
+    table: tables.TableName
+    name: str
+    user_data: bytes  # What the program that made the set keeps with it. The kernel does not read this.
 
 
 class LibraryTooOld(KernelError):
@@ -23,7 +34,7 @@ class LibraryTooOld(KernelError):
         "or make that table again with this host's own nft, or with typeof in place of type"
     )
 
-    def __init__(self, sets: list[inventory.SetEntry]) -> None:
+    def __init__(self, sets: list[_KernelSet]) -> None:
         others = f" (and {len(sets) - 1} more)" if len(sets) > 1 else ""
         self.fault = f"a newer nft wrote set {sets[0].name} of table {sets[0].table}{others}, which crashes libnftables"
         super().__init__(f"{self.fault}. Fix: {self.FIX}")
@@ -31,11 +42,22 @@ class LibraryTooOld(KernelError):
 
 def require_readable_sets() -> None:
     try:
-        suspects = [entry for entry in inventory.sets() if _describes_a_constant(entry.user_data)]
+        suspects = [kernel_set for kernel_set in _all_sets() if _describes_a_constant(kernel_set.user_data)]
     except OSError:
         return  # No privilege, or no nftables: libnftables will say so at its first request.
     if suspects and _crashes_on_sets():
         raise LibraryTooOld(suspects)
+
+
+def _all_sets() -> list[_KernelSet]:
+    """Every program's sets and maps, with the anonymous ones. They are read without libnftables."""
+    sets = []
+    with netlink.Netlink(netlink.NETLINK_NETFILTER) as netfilter:
+        for body in netfilter.dump(tables.message_type(NFT_MSG_GETSET), netlink.netfilter_header()):
+            family, fields = netlink.netfilter_body(body)
+            table = tables.TableName(tables.family_name(family), netlink.read_text(fields[NFTA_SET_TABLE]))
+            sets.append(_KernelSet(table, netlink.read_text(fields[NFTA_SET_NAME]), fields.get(NFTA_SET_USERDATA, b"")))
+    return sets
 
 
 def _crashes_on_sets() -> bool:

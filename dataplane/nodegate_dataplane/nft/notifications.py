@@ -4,23 +4,29 @@ from nodegate_dataplane import netlink
 
 from . import tables
 
-_NFTABLES_GROUP = 1 << 6
-_OUR_TABLE = netlink.text(1, tables.MAIN)
+NFNLGRP_NFTABLES = 7  # linux/netfilter/nfnetlink.h
+
+_GROUP_MASK = 1 << (NFNLGRP_NFTABLES - 1)
+_BUFFER_BYTES = 32 << 20
+# A notification about a chain, a rule, a set or an element names its table with these same bytes.
+_OUR_TABLE = netlink.text(tables.NFTA_TABLE_NAME, tables.MAIN)
 
 
 class TableWatch:
     def __init__(self, own_socket: netlink.Netlink) -> None:
-        self.socket = netlink.Netlink(netlink.NETFILTER, _NFTABLES_GROUP, receive_buffer=32 << 20)
-        self._own_port = own_socket.getsockname()[0]
+        """Changes that are made through `own_socket` do not count."""
+        self.socket = netlink.Netlink(netlink.NETLINK_NETFILTER, _GROUP_MASK, receive_buffer=_BUFFER_BYTES)
+        self._own_port_id = own_socket.port_id
 
     def tampered(self) -> bool:
-        """Read what has arrived. Lost notifications count as a change."""
-        found = False
+        """Read all that has arrived. Lost notifications count as a change."""
+        tampered = False
         while True:
             try:
                 for datagram in self.socket.waiting():
-                    found |= netlink.HEADER.unpack_from(datagram)[4] != self._own_port and _OUR_TABLE in datagram
-            except OSError:
-                found = True
+                    if netlink.sender_port_id(datagram) != self._own_port_id and _OUR_TABLE in datagram:
+                        tampered = True
+            except OSError:  # The buffer overflowed. What it holds must still be read.
+                tampered = True
             else:
-                return found
+                return tampered

@@ -1,13 +1,18 @@
 """A ruleset as values, and the difference between two.
 
 Rules, declarations and elements are text, written exactly as `nft list` prints them, so that what the kernel
-holds can be compared with what is wanted. Owners contribute fragments; equal parts are shared and counted.
+holds can be compared with what is wanted.
+
+A *part* is a set, a chain or an element. Planners contribute parts. One that is contributed twice is counted, and
+stays until both contributions are withdrawn.
 """
 
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from .tracked import Tracked
 
 # Every set is declared by `typeof`, because nft 1.0.6 crashes on a set that 1.1.2 or later declared by `type`.
 # A key has at most four parts: beyond that, nft forgets the `typeof`.
@@ -24,9 +29,13 @@ _TYPEOF = {
     "raw128": "@th,64,128",
     "verdict": "verdict",
 }
+_UNSAFE_IN_LABEL = re.compile(r"[^A-Za-z0-9 _.,/=:()!+-]")
+_LONGEST_LABEL = 120  # nft allows a comment 128 bytes.
 
 
 class Name(NamedTuple):
+    """Identifies a set or a chain. There is one table for each family."""
+
     family: str
     name: str
 
@@ -52,8 +61,11 @@ class Set:
 
     @property
     def declaration(self) -> tuple[str, ...]:
-        sides = (" . ".join(_TYPEOF[field] for field in side) for side in (self.fields, self.data) if side)
-        return (f"typeof {' : '.join(sides)}", *self.options)
+        """The lines that `nft list` prints before the elements."""
+        types = _typeof(self.fields)
+        if self.data:
+            types += f" : {_typeof(self.data)}"
+        return (f"typeof {types}", *self.options)
 
     @property
     def is_dynamic(self) -> bool:
@@ -61,9 +73,13 @@ class Set:
         return any("dynamic" in option for option in self.options)
 
 
+def _typeof(fields: tuple[str, ...]) -> str:
+    return " . ".join(_TYPEOF[field_type] for field_type in fields)
+
+
 class Hook(NamedTuple):
     kind: str  # "filter" or "nat".
-    point: str
+    point: str  # Such as "prerouting" or "forward".
     priority: int
     only_records: bool = False  # It decides nothing, so it may run while its table is still being filled.
 
@@ -96,49 +112,24 @@ Part = Set | Chain | Element
 
 def label(text: str) -> str:
     """Make any text safe between quotes in an nft command."""
-    return re.sub(r"[^A-Za-z0-9 _.,/=:()!+-]", "?", text)[:120]
+    return _UNSAFE_IN_LABEL.sub("?", text)[:_LONGEST_LABEL]
 
 
-class Tracked[Key, Value]:
-    """A reference-counted mapping that remembers what each changed key held at the last commit."""
-
-    __slots__ = ("before", "others", "values")
-
-    def __init__(self) -> None:
-        self.values: dict[Key, Value] = {}
-        self.others: dict[Key, list[Value]] = {}
-        self.before: dict[Key, Value | None] = {}
-
-    def add(self, key: Key, value: Value) -> None:
-        if key in self.values:
-            self.others.setdefault(key, []).append(value)
-        else:
-            self.before.setdefault(key, None)
-            self.values[key] = value
-
-    def remove(self, key: Key, value: Value) -> None:
-        others = self.others.get(key)
-        if others and value in others:
-            others.remove(value)
-        else:
-            self.before.setdefault(key, self.values.pop(key))
-            if others:
-                self.values[key] = others.pop()
-        if others == []:
-            del self.others[key]
-
-    def changes(self) -> Iterable[tuple[Key, Value | None, Value | None]]:
-        return ((key, old, new) for key, old in self.before.items() if (new := self.values.get(key)) != old)
+class OldSet(NamedTuple):
+    name: Name
+    is_map: bool
 
 
 @dataclass(slots=True)
 class Delta:
+    """What one transaction must do. A key whose value changes is both removed and added."""
+
     new_sets: list[Set] = field(default_factory=list)
     chains: list[Chain] = field(default_factory=list)  # New, or with new rules.
-    removed: dict[Set, list[str]] = field(default_factory=dict)
-    added: dict[Set, list[tuple[str, str]]] = field(default_factory=dict)
+    removed: dict[Set, list[str]] = field(default_factory=dict)  # Keys.
+    added: dict[Set, list[tuple[str, str]]] = field(default_factory=dict)  # Keys with their values.
     old_chains: list[Name] = field(default_factory=list)
-    old_sets: list[tuple[Name, bool]] = field(default_factory=list)  # With whether it is a map.
+    old_sets: list[OldSet] = field(default_factory=list)
 
     @property
     def changes_structure(self) -> bool:
@@ -147,11 +138,11 @@ class Delta:
     def __bool__(self) -> bool:
         return self.changes_structure or bool(self.added or self.removed)
 
-    def change(self, target: Set, key: str, old: str | None, new: str | None) -> None:
-        if old is not None:
-            self.removed.setdefault(target, []).append(key)
-        if new is not None:
-            self.added.setdefault(target, []).append((key, new))
+    def add_element(self, target: Set, key: str, value: str) -> None:
+        self.added.setdefault(target, []).append((key, value))
+
+    def remove_element(self, target: Set, key: str) -> None:
+        self.removed.setdefault(target, []).append(key)
 
 
 class Ruleset:
@@ -161,21 +152,23 @@ class Ruleset:
         self.sets: Tracked[Name, Set] = Tracked()
         self.chains: Tracked[Name, Chain] = Tracked()
         self.elements: dict[Name, Tracked[str, str]] = {}
-        self._touched: set[Name] = set()
-        self._fragments: dict[Hashable, tuple[Part, ...]] = {}
+        self._touched: set[Name] = set()  # The sets whose elements may have changed.
+        self._contributions: dict[Hashable, tuple[Part, ...]] = {}
 
-    def put(self, owner: Hashable, parts: Iterable[Part]) -> None:
-        """Replace all that `owner` contributes."""
+    def put(self, contributor: Hashable, parts: Iterable[Part]) -> None:
+        """Replace all that was last put under this key."""
         new = tuple(parts)
-        self.swap(self._fragments.pop(owner, ()), new)
+        self.swap(self._contributions.pop(contributor, ()), new)
         if new:
-            self._fragments[owner] = new
+            self._contributions[contributor] = new
 
     def swap(self, old: Iterable[Part], new: Iterable[Part]) -> None:
-        """Like `put`, for an owner that can say what it contributed before. A fragment holds a part once."""
-        leaving = dict.fromkeys(old)
+        """Like `put`, for a contributor that can say what it gave before. A part that is listed twice counts once."""
+        # Dicts serve as sets that keep their order.
+        leaving = dict.fromkeys(old, True)
         for part in dict.fromkeys(new):
-            if leaving.pop(part, True):
+            was_present = leaving.pop(part, False)
+            if not was_present:
                 self.add(part)
         for part in leaving:
             self.remove(part)
@@ -201,44 +194,56 @@ class Ruleset:
             self.chains.remove(part.id, part)
 
     def members(self, name: Name) -> dict[str, str]:
+        """A set's keys, with their values."""
         return self.elements[name].values if name in self.elements else {}
 
     @property
     def may_forbid(self) -> bool:
         """Whether the changes since the last commit can forbid a flow that was allowed."""
-        if any(chain for _, _, chain in self.chains.changes()):
-            return True
+        for _name, _old_chain, new_chain in self.chains.changes():
+            if new_chain:  # Rules are not analysed, so any new one may forbid.
+                return True
         for name in self._touched:
             target = self.sets.values.get(name)
-            if target and (target.adding_forbids or target.removing_forbids):
-                for _, old, new in self.elements[name].changes():
-                    if (target.adding_forbids and new is not None) or (target.removing_forbids and old is not None):
-                        return True
+            if not target or not (target.adding_forbids or target.removing_forbids):
+                continue
+            for _key, old, new in self.elements[name].changes():
+                if target.adding_forbids and new is not None:
+                    return True
+                if target.removing_forbids and old is not None:
+                    return True
         return False
 
     def delta(self) -> Delta:
+        """The changes since the last commit."""
         delta = Delta()
         for name, old_set, new_set in self.sets.changes():
             if new_set:
                 delta.new_sets.append(new_set)
             elif old_set:
-                delta.old_sets.append((name, bool(old_set.data)))
-        for name, _, chain in self.chains.changes():
-            if chain:
-                delta.chains.append(chain)
+                delta.old_sets.append(OldSet(name, is_map=bool(old_set.data)))
+        for name, _old_chain, new_chain in self.chains.changes():
+            if new_chain:
+                delta.chains.append(new_chain)
             else:
                 delta.old_chains.append(name)
         for name in self._touched:
-            if target := self.sets.values.get(name):
-                for key, old, new in self.elements[name].changes():
-                    delta.change(target, key, old, new)
+            target = self.sets.values.get(name)
+            if not target:  # A deleted set takes its elements with it.
+                continue
+            for key, old, new in self.elements[name].changes():
+                if old is not None:
+                    delta.remove_element(target, key)
+                if new is not None:
+                    delta.add_element(target, key, new)
         return delta
 
     def committed(self) -> None:
+        """Make the present state the one with which `delta` compares."""
         for name in self._touched:
-            self.elements[name].before.clear()
+            self.elements[name].committed()
             if not self.elements[name].values:
                 del self.elements[name]
         self._touched.clear()
-        self.sets.before.clear()
-        self.chains.before.clear()
+        self.sets.committed()
+        self.chains.committed()

@@ -6,12 +6,17 @@ from .ruleset import Delta, Set
 
 
 def commands(delta: Delta, table: str, *, one_by_one: bool = False) -> Iterator[str]:
-    """Yield commands in an order in which nothing is used before it exists or removed while in use."""
+    """Yield commands in an order in which nothing is used before it exists or removed while in use.
+
+    With `one_by_one`, each new element has a command of its own, so that a refused one can be left out.
+    """
     for target in delta.new_sets:
-        kind = "map" if target.data else "set"
-        yield f"add {kind} {target.family} {table} {target.name} {{ {'; '.join(target.declaration)}; }}"
+        keyword = "map" if target.data else "set"
+        declaration = "; ".join(target.declaration)
+        yield f"add {keyword} {target.family} {table} {target.name} {{ {declaration}; }}"
     for chain in delta.chains:
-        yield f"add chain {chain.family} {table} {chain.name}" + (f" {{ {chain.hook} }}" if chain.hook else "")
+        hook = f" {{ {chain.hook} }}" if chain.hook else ""
+        yield f"add chain {chain.family} {table} {chain.name}{hook}"
         yield f"flush chain {chain.family} {table} {chain.name}"
     for chain in delta.chains:
         for rule in chain.rules:
@@ -20,12 +25,17 @@ def commands(delta: Delta, table: str, *, one_by_one: bool = False) -> Iterator[
         yield _elements("delete", table, target, keys)
     for target, pairs in delta.added.items():
         texts = [_element(target, key, value) for key, value in pairs]
-        for group in [[text] for text in texts] if one_by_one else [texts]:
-            yield _elements("add", table, target, group)
+        if one_by_one:
+            for text in texts:
+                yield _elements("add", table, target, [text])
+        else:
+            yield _elements("add", table, target, texts)
+    # An old chain's rules may use an old set, and an old verdict map may jump to an old chain.
     for name in delta.old_chains:
         yield f"flush chain {name.family} {table} {name.name}"
     for name, is_map in delta.old_sets:
-        yield f"delete {'map' if is_map else 'set'} {name.family} {table} {name.name}"
+        keyword = "map" if is_map else "set"
+        yield f"delete {keyword} {name.family} {table} {name.name}"
     for name in delta.old_chains:
         yield f"delete chain {name.family} {table} {name.name}"
 

@@ -13,64 +13,65 @@ from .ruleset import Chain, Delta, Name
 
 log = logging.getLogger(__name__)
 
-# This empty chain is added together with the hooks, so a copy that has it is whole.
+# This empty chain is added together with the hooks, so a copy that has it is fully built.
 COMPLETE = Chain("complete", ())
 _COPY_ATTEMPTS = 5
 
 
-class Copy:
+class TableCopy:
     """Every write goes through libnftables' own socket, since an owned table takes writes from no other."""
 
     def __init__(self, name: str, nft: Nft, reader: netlink.Netlink) -> None:
         self.name = name
         self.flags = 0
         self.left_out: list[str] = []  # The allowing commands that nftables refused in the last build.
-        self._nft, self._reader = nft, reader
-        self._families: set[str] = set()
+        self._nft = nft
+        self._reader = reader
+        self._families: set[str] = set()  # Those in which its table exists.
 
-    def look(self) -> dict[str, int]:
-        """Return the flags of each of its tables that exists."""
-        found = tables.flags_by_family(self._reader, self.name)
-        self._families = set(found)
-        return found
+    def flags_by_family(self) -> dict[str, int]:
+        """Return the flags of each of its tables that exists, and remember which do."""
+        flags = tables.flags_by_family(self._reader, self.name)
+        self._families = set(flags)
+        return flags
 
     def is_complete(self) -> bool:
         return tables.has_chain(self._reader, COMPLETE.family, self.name, COMPLETE.name)
 
     def take_over(self, flags: int) -> None:
         """Become the owner of persistent tables that an earlier process left."""
-        self._nft.socket.transact(tables.creation(family, self.name, flags) for family in self.look())
+        self._nft.socket.transact(tables.creation(family, self.name, flags) for family in self.flags_by_family())
         self.flags = flags
 
     def remove(self) -> None:
-        self._nft.socket.transact(tables.deletion(family, self.name) for family in self.look())
+        self._nft.socket.transact(tables.deletion(family, self.name) for family in self.flags_by_family())
         self._families = set()
 
     def apply(self, delta: Delta) -> None:
         """In one transaction."""
-        if elements.can_carry(delta):
+        if elements.can_write(delta):
             self._nft.socket.transact(elements.changes(delta, self.name))
         else:
             self._create_tables(delta)
-            self._nft.run("\n".join(self._commands(delta)))
+            self._run(delta)
 
-    def build(self, whole: Delta, flags: int, predecessor: Copy, counts: elements.Counts | None = None) -> None:
+    def build(self, whole: Delta, flags: int, predecessor: TableCopy, counts: elements.Counts | None = None) -> None:
         """Fill new tables, and hook them only when they hold all that is planned and all that `predecessor` learnt."""
         self.remove()
         self.flags = flags
         deciding = [chain for chain in whole.chains if chain.hook and not chain.hook.only_records]
-        others = [chain for chain in whole.chains if chain not in deciding and chain != COMPLETE]
+        other_chains = [chain for chain in whole.chains if chain not in deciding and chain != COMPLETE]
         ranges = {target: pairs for target, pairs in whole.added.items() if not elements.is_hashed(target)}
         hashed = {target: pairs for target, pairs in whole.added.items() if elements.is_hashed(target)}
         try:
             self._create_tables(whole)
-            self._run_leaving_out_refused(Delta(new_sets=whole.new_sets, chains=others, added=ranges))
+            self._run_leaving_out_refused(Delta(new_sets=whole.new_sets, chains=other_chains, added=ranges))
             self._nft.socket.transact(elements.changes(Delta(added=hashed), self.name, counts))
             # From here on packets are recorded in both copies, so no entry falls between them.
             for target in whole.new_sets:
                 if target.is_state:
                     self._inherit(target.id, predecessor)
-            self._nft.run("\n".join(self._commands(Delta(chains=[*deciding, COMPLETE]))))
+            self._run(Delta(chains=[*deciding, COMPLETE]))
         except Rejected, OSError:
             with contextlib.suppress(OSError):
                 self.remove()
@@ -82,7 +83,8 @@ class Copy:
         lines = []
         for family, listing in listings.items():
             _heading, *body = listing.splitlines()
-            lines += [f"table {family} {self.name} {{", *(line for line in body if not line.startswith("\tflags "))]
+            lines.append(f"table {family} {self.name} {{")
+            lines.extend(line for line in body if not line.startswith("\tflags "))
         self._nft.run("\n".join(lines))
 
     def forget(self, name: Name, keys: list[bytes]) -> None:
@@ -97,11 +99,13 @@ class Copy:
 
     def _create_tables(self, delta: Delta) -> None:
         needed = {target.family for target in delta.new_sets} | {chain.family for chain in delta.chains}
-        if missing := needed - self._families:
+        missing = needed - self._families
+        if missing:
             self._nft.socket.transact(tables.creation(family, self.name, self.flags) for family in sorted(missing))
             self._families |= missing
 
-    def _inherit(self, name: Name, predecessor: Copy) -> None:
+    def _inherit(self, name: Name, predecessor: TableCopy) -> None:
+        """Copy the elements that packets have added to the predecessor's set."""
         for attempts_left in reversed(range(_COPY_ATTEMPTS)):
             try:
                 self._nft.socket.transact(elements.copies(self._reader, name, predecessor.name, self.name))
@@ -110,17 +114,22 @@ class Copy:
                 if not attempts_left:
                     log.warning("the entries of %s could not be kept: %s", name.name, error)
 
+    def _run(self, delta: Delta) -> None:
+        self._nft.run("\n".join(self._commands(delta)))
+
     def _commands(self, delta: Delta, *, one_by_one: bool = False) -> list[str]:
         if self.name == tables.TWIN:
-            delta = dataclasses.replace(delta, chains=[_behind(chain) for chain in delta.chains])
+            delta = dataclasses.replace(delta, chains=[_as_twin(chain) for chain in delta.chains])
         return list(script.commands(delta, self.name, one_by_one=one_by_one))
 
     def _run_leaving_out_refused(self, delta: Delta) -> None:
+        """Where nftables refuses only commands that allow traffic, run the rest. That fails closed."""
         self.left_out = []
         try:
-            self._nft.run("\n".join(self._commands(delta)))
+            self._run(delta)
         except Rejected:
-            lines, droppable = self._commands(delta, one_by_one=True), self._droppable(delta)
+            lines = self._commands(delta, one_by_one=True)
+            droppable = self._droppable(delta)
             essential = [line for line in lines if line not in droppable]
             self._nft.check("\n".join(essential))
             self.left_out = self._refused(essential, [line for line in lines if line in droppable])
@@ -136,7 +145,7 @@ class Copy:
         return {line for line in lines if line.startswith(("add rule", "add element"))}
 
     def _refused(self, essential: list[str], suspects: list[str]) -> list[str]:
-        """By halving, since nft 1.0.6 does not say which line of a script is at fault."""
+        """Find the refused suspects by halving, since nft 1.0.6 does not say which line of a script is at fault."""
         try:
             self._nft.check("\n".join(essential + suspects))
         except Rejected:
@@ -147,8 +156,8 @@ class Copy:
         return []
 
 
-def _behind(chain: Chain) -> Chain:
-    """A twin's chain runs just after the main one, which so does the translating, the counting and the reporting."""
+def _as_twin(chain: Chain) -> Chain:
+    """A twin's chain runs just after the main one, so that the main one translates, counts and reports."""
     if chain.only_reports:
         return dataclasses.replace(chain, rules=())
     if chain.hook:

@@ -1,6 +1,7 @@
 """The one writer: each batch of changes reaches the kernel as one transaction.
 
-Whatever happens to this process, one whole copy of the rules is hooked at every moment.
+Whatever happens to this process, one whole copy of the rules is hooked at every moment. So the main tables are
+replaced only while a second copy, the twin, enforces in their place.
 """
 
 import logging
@@ -13,7 +14,7 @@ from .guard import Guard
 from .library import Nft, Rejected
 from .listing import Listing
 from .ruleset import Delta, Name, Ruleset
-from .table_copy import COMPLETE, Copy
+from .table_copy import COMPLETE, TableCopy
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +32,16 @@ class Writer:
         self.ruleset = ruleset
         self.guard = guard
         self.nft = Nft()
-        self.reader = netlink.Netlink(netlink.NETFILTER)
-        self._main = Copy(tables.MAIN, self.nft, self.reader)
-        self._twin = Copy(tables.TWIN, self.nft, self.reader)
-        self._trusted = False
+        self.reader = netlink.Netlink(netlink.NETLINK_NETFILTER)
+        self._main = TableCopy(tables.MAIN, self.nft, self.reader)
+        self._twin = TableCopy(tables.TWIN, self.nft, self.reader)
+        self._trusted = False  # Whether the main tables are known to hold what was last committed.
         self._twin_guards = False  # Whether an owned twin holds what was last committed.
         ruleset.put("writer", [COMPLETE])
 
     @property
     def left_out(self) -> list[str]:
+        """The allowing commands that nftables refused in the last rebuild."""
         return self._main.left_out
 
     def distrust(self) -> None:
@@ -53,42 +55,55 @@ class Writer:
         """
         if self.guard is not Guard.OWNED:
             return False
-        self.guard, self._trusted = Guard.NONE, False
+        self.guard = Guard.NONE
+        self._trusted = False
         return True
 
     def make_inherited_tables_plain(self) -> None:
         """Do what `give_up_ownership` does, before anything has been planned: copy the kernel's own listing."""
-        found = self._main.look()
-        if not any(flags & tables.NFT_TABLE_F_PERSIST for flags in found.values()):
+        flags_by_family = self._main.flags_by_family()
+        if not any(flags & tables.NFT_TABLE_F_PERSIST for flags in flags_by_family.values()):
             return
-        listings = {family: self.nft.run(f"list table {family} {tables.MAIN}") for family in found}
+        listings = {family: self.nft.list_main_table(family) for family in flags_by_family}
         if not self._twin.is_complete():
             self._twin.load(listings)
         self._main.load(listings)
         self._twin.remove()
 
     def commit(self) -> Commit | None:
-        """Bring the kernel in line. If this raises, the kernel keeps its old rules whole."""
-        trusted, self._trusted = self._trusted, False
-        twin_guarded, self._twin_guards = self._twin_guards, False
+        """Bring the kernel in line, and return what changed, if anything did.
+
+        If this raises, the kernel keeps its old rules whole.
+        """
+        was_trusted = self._trusted
+        twin_was_guarding = self._twin_guards
+        # Each stays false if its copy's write raises, so that the next commit does not rely on that copy.
+        self._trusted = False
+        self._twin_guards = False
+
         planned = self.ruleset.delta()
-        # Nothing below may put the twin in doubt: to build it anew is to be without it for a moment.
-        self._twin_guards = twin_guarded and _applies(self._twin, planned)
+        # The twin goes first, so that a failure of the main tables does not force its rebuild, which leaves a gap.
+        if twin_was_guarding:
+            self._twin_guards = _try_to_apply(self._twin, planned)
         self.ruleset.committed()
-        delta = planned if trusted else self._delta_from_kernel()
+
+        delta = planned if was_trusted else self._delta_from_kernel()
         rebuilt = False
-        if delta is None or not _applies(self._main, delta):
-            delta, rebuilt = self._rebuild(), True
-        if self.guard is Guard.TWIN and not self._twin_guards:
-            self._twin.build(self._whole(), tables.NFT_TABLE_F_OWNER, predecessor=self._main)
-            self._twin_guards = True
-        elif self.guard is not Guard.TWIN and (rebuilt or not trusted):
+        if delta is None or not _try_to_apply(self._main, delta):
+            delta = self._rebuild()
+            rebuilt = True
+
+        if self.guard is Guard.TWIN:
+            if not self._twin_guards:
+                self._twin.build(self._whole_ruleset(), tables.NFT_TABLE_F_OWNER, predecessor=self._main)
+                self._twin_guards = True
+        elif rebuilt or not was_trusted:  # This rebuild, or one that was interrupted, may have left a twin.
             self._twin.remove()
         self._trusted = True
         return Commit(delta, rebuilt) if delta else None
 
     def listing(self) -> Listing:
-        return self.nft.listing(self._main.look())
+        return self.nft.listing(self._main.flags_by_family())
 
     def forget(self, name: Name, keys: list[bytes]) -> None:
         """Delete elements that packets have added to a set."""
@@ -102,36 +117,37 @@ class Writer:
 
     def _delta_from_kernel(self) -> Delta | None:
         """None means that only a rebuild will do. The kernel cannot change whether a table is persistent."""
-        wanted = self._main_flags
-        found = {flags & ~tables.NFT_TABLE_F_OWNER for flags in self._main.look().values()}
-        if found != {wanted & ~tables.NFT_TABLE_F_OWNER} or not self._main.is_complete():
+        # The owner flag is left out of the comparison, since a table loses it when its process ends.
+        wanted_flags = self._main_flags & ~tables.NFT_TABLE_F_OWNER
+        found_flags = {flags & ~tables.NFT_TABLE_F_OWNER for flags in self._main.flags_by_family().values()}
+        if found_flags != {wanted_flags} or not self._main.is_complete():
             return None
-        if wanted:
-            self._main.take_over(wanted)
+        if self.guard is Guard.OWNED:
+            self._main.take_over(self._main_flags)
         return self.listing().delta_to(self.ruleset)
 
-    def _whole(self) -> Delta:
+    def _whole_ruleset(self) -> Delta:
+        """The delta from empty tables."""
         whole = Listing().delta_to(self.ruleset)
         assert whole is not None
         return whole
 
     def _rebuild(self) -> Delta:
         """Replace the main tables while the twin enforces, and keep what they have learnt and counted."""
-        whole = self._whole()
-        if self._main.look() and not self._twin.is_complete():
-            self._twin.build(whole, 0, predecessor=self._main)
-        counts = {
-            target.id: {element.key: element.packets for element in elements.read(self.reader, target.id)}
-            for target in whole.new_sets
-            if "counter" in target.options
-        }
+        whole = self._whole_ruleset()
+        if self._main.flags_by_family() and not self._twin.is_complete():
+            self._twin.build(whole, flags=0, predecessor=self._main)
+        counts = {target.id: self._packet_counts(target.id) for target in whole.new_sets if "counter" in target.options}
         self._main.build(whole, self._main_flags, predecessor=self._twin, counts=counts)
         for line in self._main.left_out:
             log.error("nftables refuses this, so it allows nothing: %s", line)
         return whole
 
+    def _packet_counts(self, name: Name) -> dict[bytes, int]:
+        return {element.key: element.packets for element in elements.read(self.reader, name)}
 
-def _applies(copy: Copy, delta: Delta) -> bool:
+
+def _try_to_apply(copy: TableCopy, delta: Delta) -> bool:
     try:
         if delta:
             copy.apply(delta)
