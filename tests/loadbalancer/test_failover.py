@@ -93,3 +93,18 @@ def test_ranks_past_the_third_wait_no_longer():
         return next(tick for tick in range(1, 100) if watcher.tick(rank, link_up=True) is Step.TAKE)
 
     assert [ticks_until_taken(rank) for rank in (0, 1, 2, 9)] == [8, 10, 12, 12]
+
+
+@pytest.mark.parametrize(("head_start", "last_byte"), list(itertools.product(range(3), range(1, 5))))
+def test_the_owner_that_remains_announces_after_the_other_has_released(head_start, last_byte):
+    """A client may have learnt the other's MAC, and would keep it until its cache entry expires."""
+    segment = Segment(2, f"10.0.0.{last_byte}")
+    segment.isolated.add(0)
+    segment.agent_stopped.add(1)
+    segment.run(head_start)
+    segment.agent_stopped.clear()
+    assert segment.run(30) == {0, 1}
+    segment.isolated.clear()
+    (winner,) = segment.run(20)
+    released = segment.steps.index((1 - winner, Step.RELEASE))
+    assert (winner, Step.ANNOUNCE) in segment.steps[released:]

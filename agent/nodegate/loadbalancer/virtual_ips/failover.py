@@ -52,7 +52,7 @@ class Watcher:
         self._silent_ticks = 0
         self._clashes = 0
         self._announcements_left = 0
-        self._must_yield = False
+        self._ticks_until_release: int | None = None  # Set once this owner has lost a clash.
 
     def heard(self, own_mac: str, other_mac: str) -> None:
         """Another machine has answered for the address."""
@@ -61,7 +61,10 @@ class Watcher:
             self._clashes += 1
             loses_tie_break = digest(self.address, own_mac) > digest(self.address, other_mac)
             # A machine that should yield and never does has no agent running.
-            self._must_yield = loses_tie_break or self._clashes > _YIELD_AFTER_CLASHES
+            must_yield = loses_tie_break or self._clashes > _YIELD_AFTER_CLASHES
+            if must_yield and self._ticks_until_release is None:
+                # The winner must get to hear of the clash too, or it would not tell the clients that it has won.
+                self._ticks_until_release = _TICKS_BETWEEN_OWNERS_PROBES
             self._announcements_left = _ANNOUNCEMENTS
 
     def tick(self, rank: int, *, link_up: bool) -> Step:
@@ -71,10 +74,13 @@ class Watcher:
         return self._tick_as_candidate(rank, link_up=link_up)
 
     def _tick_as_owner(self, *, link_up: bool) -> Step:
-        if self._must_yield or not link_up:
-            self.is_owner = self._must_yield = False
+        if self._ticks_until_release == 0 or not link_up:
+            self.is_owner, self._ticks_until_release = False, None
             self._silent_ticks = self._clashes = 0
             return Step.RELEASE
+        if self._ticks_until_release is not None:
+            self._ticks_until_release -= 1
+            return Step.WAIT
         if self._silent_ticks > _SILENT_TICKS:
             self._clashes = 0
         if self._silent_ticks % _TICKS_BETWEEN_OWNERS_PROBES == 0:
