@@ -2,7 +2,7 @@
 # Python 3.14 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-SANDBOX := $(BIN)/python -m integration.lab
+ISOLATED := $(BIN)/python -m integration.lab
 
 RUN_PACKAGES := python3-nftables nftables iproute2 util-linux containernetworking-plugins
 LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev \
@@ -28,19 +28,19 @@ unit: dev
 	$(BIN)/pytest tests
 
 integration: lab
-	$(SANDBOX) $(BIN)/pytest -n 3 --dist loadscope integration $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -n 3 --dist loadscope integration $(ARGS)
 
 e2e: lab
 	@scripts/apt-install.sh $(E2E_PACKAGES)
 	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
-	$(SANDBOX) $(BIN)/pytest --timeout 900 -x e2e $(ARGS)
+	$(ISOLATED) $(BIN)/pytest --timeout 900 -x e2e $(ARGS)
 	scripts/check-install.sh
 
 bench: lab
-	$(SANDBOX) $(BIN)/python -m bench $(ARGS)
+	$(ISOLATED) $(BIN)/python -m bench $(ARGS)
 
 soak: lab
-	$(SANDBOX) $(BIN)/python -m integration.soak $(ARGS)
+	$(ISOLATED) $(BIN)/python -m integration.soak $(ARGS)
 
 fuzz: dev
 	$(BIN)/pip install --quiet atheris

@@ -44,7 +44,7 @@ def test_kills_under_churn_change_no_verdict_and_leave_the_right_rules(lab):
         "flush ruleset",
         "delete table bridge nodegate",
         "flush map inet nodegate ingress_requests4",
-        "flush chain inet nodegate draw1_all_node4",
+        "flush chain inet nodegate random_of_1_all_node4",
         "insert rule inet nodegate forward_ingress accept",
         "add table inet nodegate { flags dormant; }",
     ],

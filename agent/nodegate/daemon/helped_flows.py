@@ -5,6 +5,7 @@ from nodegate.plan.changes import Changes
 from nodegate.plan.node import NodePlan
 from nodegate.policy.compiler import helpers
 from nodegate_dataplane.netlink import conntrack
+from nodegate_dataplane import protocols
 from nodegate_dataplane.netlink.links import Host
 from nodegate_dataplane.nft import elements
 from nodegate_dataplane.nft.writer import Writer
@@ -32,7 +33,7 @@ class HelpedFlows:
             return
         flows = (*conntrack.with_status(conntrack.IPS_HELPER), *conntrack.with_status(conntrack.IPS_EXPECTED))
         control = [
-            (client, server, Port(elements.PROTOCOL_NAMES.get(protocol, ""), port))
+            (client, server, Port(protocols.PROTOCOL_NAMES.get(protocol, ""), port))
             for client, server, protocol, port in set(map(conntrack.control_connection, flows))
         ]
         own_addresses = {found.address for found in self._host.addresses.values()}

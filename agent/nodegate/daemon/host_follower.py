@@ -12,6 +12,7 @@ from nodegate.services.maps import NEVER_ANSWERED
 from nodegate.support.interfaces import Commits
 from nodegate.support.waiting import RETRY_SECONDS, Debounce
 from nodegate_dataplane.netlink import links
+from nodegate_dataplane import sysctls
 from nodegate_dataplane.netlink.links import Link
 from nodegate_dataplane.netlink.listeners import listeners
 
@@ -41,7 +42,7 @@ class HostFollower:
 
     @property
     def problem(self) -> str:
-        if self._pod_bridges and not links.has_bridge_netfilter():
+        if self._pod_bridges and not sysctls.has_bridge_netfilter():
             return NO_BRIDGE_NETFILTER
         return self._bridge_problem
 
@@ -85,7 +86,7 @@ class HostFollower:
         self._pod_bridges = self._find_pod_bridges()
         problem = ""
         for bridge in self._pod_bridges:
-            if not bridge.is_filtered and links.has_bridge_netfilter():
+            if not bridge.is_filtered and sysctls.has_bridge_netfilter():
                 try:
                     links.filter_bridge(bridge.number)
                 except OSError as error:

@@ -17,6 +17,7 @@ from nodegate.plan import hooks
 from nodegate.services import chains, maps
 from nodegate.services.frontends import Frontend, FrontendKey, elements_of
 from nodegate_dataplane.netlink import links
+from nodegate_dataplane import sysctls
 from nodegate_dataplane.nft.listing import Listing
 from nodegate_dataplane.nft.ruleset import Element, Part, Ruleset
 from nodegate_dataplane.nft.writer import Writer
@@ -50,7 +51,7 @@ def _in_forwarded_families(frontends: list[Frontend]) -> list[Frontend]:
     forwarded = []
     for frontend in frontends:
         port, version = frontend.key.port, frontend.key.version
-        if links.forwards(version):
+        if sysctls.forwards(version):
             log.info("%s over IPv%d is forwarded", port, version)
             forwarded.append(frontend)
         else:

@@ -9,7 +9,7 @@ from nodegate.model import nets
 from nodegate.model.objects import Port
 from nodegate_dataplane.netlink import conntrack, links
 from nodegate_dataplane.netlink.conntrack import Flow
-from nodegate_dataplane.nft.elements import PROTOCOL_NAMES, PROTOCOL_NUMBERS
+from nodegate_dataplane.protocols import PROTOCOL_NAMES, PROTOCOL_NUMBERS
 
 from . import stale_backends
 from .backends import Backend

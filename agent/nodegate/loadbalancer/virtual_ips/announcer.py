@@ -12,7 +12,9 @@ from nodegate.model.cluster import Cluster
 from nodegate.model.settings import Settings
 from nodegate.support.interfaces import HostView
 from nodegate.support.waiting import wait_and_clear
+from nodegate_dataplane.netlink import pyroute
 from nodegate_dataplane.neighbours import Segment
+from nodegate_dataplane.netlink import virtual_ips
 from nodegate_dataplane.netlink import links
 
 from . import failover
@@ -52,7 +54,9 @@ class Announcer:
             self._changed.set()
 
     async def run(self) -> None:
-        self._routes = links.host_routes()
+        if self._settings.pools:
+            await asyncio.to_thread(pyroute.preload)  # So that the first failover does not wait for it.
+        self._routes = virtual_ips.host_routes()
         self._changed.set()
         while True:
             try:
@@ -99,7 +103,7 @@ class Announcer:
     def _set_routes(self, wanted: set[str]) -> None:
         for address in wanted ^ self._routes:
             with self._tolerating_refusal(address):
-                links.set_host_route(address, present=address in wanted)
+                virtual_ips.set_host_route(address, present=address in wanted)
                 if address in wanted:
                     self._routes.add(address)
                     log.info("added the route to %s", address)
@@ -144,7 +148,7 @@ class Announcer:
 
     def _set_address(self, interface_index: int, address: str, *, present: bool) -> None:
         with self._tolerating_refusal(address):
-            links.set_address(interface_index, address, present=present)
+            virtual_ips.set_address(interface_index, address, present=present)
             log.info("this node %s for %s", "now answers" if present else "no longer answers", address)
 
     @contextlib.contextmanager

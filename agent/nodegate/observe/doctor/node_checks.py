@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nodegate.cni import chaining
 from nodegate_dataplane.errors import KernelError
+from nodegate_dataplane import sysctls
 from nodegate_dataplane.netlink import links
 from nodegate_dataplane.nft.compatibility import LibraryTooOld
 from nodegate_dataplane.nft.library import Nft
@@ -37,7 +38,7 @@ def kernel(_facts: Facts) -> Finding:
 
 
 def bridge_netfilter(_facts: Facts) -> Finding:
-    if links.has_bridge_netfilter():
+    if sysctls.has_bridge_netfilter():
         return Finding("br_netfilter", State.OK, "loaded")
     interfaces = links.links()
     bridges = {interface.number for interface in interfaces if interface.kind == "bridge"}
@@ -48,7 +49,7 @@ def bridge_netfilter(_facts: Facts) -> Finding:
 
 
 def forwarding(facts: Facts) -> Finding:
-    missing = [f"{links.FORWARDING[family]}=1" for family in facts.families if not links.forwards(family)]
+    missing = [f"{sysctls.FORWARDING[family]}=1" for family in facts.families if not sysctls.forwards(family)]
     if missing:
         return Finding("forwarding", State.FAULT, "the node does not forward packets", f"sysctl -w {' '.join(missing)}")
     return Finding("forwarding", State.OK, "on")
