@@ -1,1 +1,1 @@
-"""Slim frozen objects, and the cluster state made of them."""
+"""The cluster's objects as frozen values, what a policy means, and which pod owns each address."""

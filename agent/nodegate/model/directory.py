@@ -1,12 +1,14 @@
-"""Which pod holds each address.
+"""Which pod owns each address.
 
-Several pods can show one address. A local attachment beats the agent's condition, a later ADD beats an earlier
-one, and a bare status comes last. A finished pod holds nothing unless it is still attached here.
+Several pods can *claim* one address, and the claim with the best evidence wins: a local attachment beats the agent's
+condition, a later ADD beats an earlier one, and a bare status comes last. A finished pod claims nothing unless it is
+still attached here.
 
-A stray address (see `pod_ranges`) that no CNI ADD reported is not believed. A remote pod does not hold it at all.
-A local pod holds it below every other claim, so that its policies isolate it there, but is nobody's peer at it.
+A stray address (see `pod_ranges`) that no CNI ADD reported is not believed. A remote pod does not own it at all.
+A local pod owns it below every other claim, so that its policies isolate it there, but is nobody's peer at it.
 """
 
+import enum
 from typing import NamedTuple
 
 from . import nets
@@ -15,28 +17,40 @@ from .index import Index
 from .objects import Attachment, Node, Pod
 from .pod_ranges import PodRanges, claimed_addresses
 
-_STRAY, _STATUS, _CONDITION, _ATTACHED = range(4)
+
+class Evidence(enum.IntEnum):
+    """What a claim rests on. A greater one wins."""
+
+    STRAY = enum.auto()
+    STATUS = enum.auto()
+    CONDITION = enum.auto()
+    ATTACHMENT = enum.auto()
 
 
 class Owner(NamedTuple):
-    source: int
+    """A pod's claim to an address."""
+
+    evidence: Evidence
     order: int
     pod: Pod
     attachment: Attachment | None = None
 
     @property
     def rank(self) -> tuple[int, int, bool, str, str]:
-        return self.source, self.order, not self.pod.terminating, self.pod.created, self.pod.uid
+        return self.evidence, self.order, not self.pod.terminating, self.pod.created, self.pod.uid
 
     @property
     def is_stray(self) -> bool:
-        return self.source == _STRAY
+        return self.evidence is Evidence.STRAY
 
     @property
     def sandbox(self) -> str:
         """The sandbox that got the address, where an ADD is known."""
-        known = self.attachment or (self.pod.published if self.source == _CONDITION else None)
-        return known.sandbox if known else ""
+        if self.attachment:
+            return self.attachment.sandbox
+        if self.evidence is Evidence.CONDITION and self.pod.published:
+            return self.pod.published.sandbox
+        return ""
 
 
 class OwnerChange(NamedTuple):
@@ -52,13 +66,13 @@ class AddressDirectory:
         self.cluster = cluster
         self.node = node
         self.ranges = PodRanges(node)
-        self.owners: dict[str, Owner] = {}
-        self.in_namespace: Index[str, Owner] = Index()
-        self.local: dict[str, Owner] = {}
+        self.owners: dict[str, Owner] = {}  # By address.
+        self.in_namespace: Index[str, Owner] = Index()  # By namespace and address.
+        self.local: dict[str, Owner] = {}  # The owners on this node, by address.
         self.attachments: dict[str, Attachment] = {}  # By pod UID.
         self._owners_before: dict[str, Owner | None] = {}  # Of each address that has changed since `take_changes`.
-        self._claimed: dict[str, tuple[str, ...]] = {}
-        self._outranked: Index[str, Owner] = Index()
+        self._claimed: dict[str, tuple[str, ...]] = {}  # Addresses, by pod UID.
+        self._outranked: Index[str, Owner] = Index()  # The claims that have lost, by address and pod UID.
 
     def pod_ranges(self, node: str) -> tuple[nets.Range, ...]:
         """A node's pod CIDRs, unless the pods show that the network does not use them."""
@@ -84,9 +98,9 @@ class AddressDirectory:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self.ranges.pod_changed(old, new)
         if old and (not new or new.uid != old.uid):
-            self._claim(old.uid, None)
+            self._update_claims(old.uid, None)
         if new:
-            self._claim(new.uid, new)
+            self._update_claims(new.uid, new)
         self._follow_trust()
 
     def node_changed(self, name: str, node: Node | None) -> None:
@@ -94,19 +108,19 @@ class AddressDirectory:
         if ranges != self.ranges.declared(name):
             self.ranges.declare(name, ranges, self.cluster.pods_on.groups)
             for pod in self.cluster.pods_on[name].values():
-                self._claim(pod.uid, pod)
+                self._update_claims(pod.uid, pod)
         self._follow_trust()
         self._review_local_strays()
 
     def attach(self, attachment: Attachment) -> None:
         self.attachments[attachment.pod.uid] = attachment
         self.ranges.set_added(attachment.pod.uid, () if attachment.is_from_status else attachment.addresses)
-        self._claim(attachment.pod.uid, self.current(attachment.pod))
+        self._update_claims(attachment.pod.uid, self.current(attachment.pod))
         self._follow_trust()
 
     def forget(self, uid: str) -> None:
         self.ranges.set_added(uid, ())
-        self._claim(uid, self.current(self.attachments.pop(uid).pod))
+        self._update_claims(uid, self.current(self.attachments.pop(uid).pod))
         self._follow_trust()
 
     def current(self, pod: Pod) -> Pod | None:
@@ -128,17 +142,17 @@ class AddressDirectory:
         nodes = self.ranges.take_trust_changes()
         for node in nodes:
             for pod in self.ranges.pods_outside(node):
-                self._claim(pod.uid, pod)
+                self._update_claims(pod.uid, pod)
         if nodes:
             self._review_local_strays()
 
     def _review_local_strays(self) -> None:
-        """Whether a local pod holds a stray address depends on every node's ranges and addresses."""
+        """Whether a local pod owns a stray address depends on every node's ranges and addresses."""
         for pod in self.ranges.pods_outside(self.node):
-            self._claim(pod.uid, pod)
+            self._update_claims(pod.uid, pod)
         for uid, attachment in self.attachments.items():
             if attachment.is_from_status:
-                self._claim(uid, self.current(attachment.pod))
+                self._update_claims(uid, self.current(attachment.pod))
 
     def _belongs_to_a_node(self, address: str) -> bool:
         if address in self.cluster.node_addresses:
@@ -149,41 +163,45 @@ class AddressDirectory:
         """What a pod claims, by address."""
         attachment = self.attachments.get(uid)
         if attachment:
-            claim = Owner(_ATTACHED, attachment.order, pod or attachment.pod, attachment)
+            claim = Owner(Evidence.ATTACHMENT, attachment.order, pod or attachment.pod, attachment)
             if not attachment.is_from_status:
                 return dict.fromkeys(attachment.addresses, claim)
             # It proves no more than the pod's status does.
-            return self._credible(claim, self.node, attachment.addresses)
+            return self._credible_claims(claim, self.node, attachment.addresses)
         if pod is None:
             return {}
-        claim = Owner(_CONDITION, pod.published.order, pod) if pod.published else Owner(_STATUS, 0, pod)
-        return self._credible(claim, pod.node, claimed_addresses(pod))
+        if pod.published:
+            claim = Owner(Evidence.CONDITION, pod.published.order, pod)
+        else:
+            claim = Owner(Evidence.STATUS, order=0, pod=pod)
+        return self._credible_claims(claim, pod.node, claimed_addresses(pod))
 
-    def _credible(self, claim: Owner, node: str, addresses: tuple[str, ...]) -> dict[str, Owner]:
+    def _credible_claims(self, claim: Owner, node: str, addresses: tuple[str, ...]) -> dict[str, Owner]:
         claims = {}
         for address in addresses:
             if not self.ranges.is_stray(node, address):
                 claims[address] = claim
             elif node == self.node and not self._belongs_to_a_node(address):
-                claims[address] = claim._replace(source=_STRAY)
+                claims[address] = claim._replace(evidence=Evidence.STRAY)
         return claims
 
-    def _claim(self, uid: str, pod: Pod | None) -> None:
+    def _update_claims(self, uid: str, pod: Pod | None) -> None:
         claims = self._claims_of(uid, pod)
         for address in self._claimed.pop(uid, ()):
             if address not in claims:
-                self._settle(address, uid, None)
+                self._choose_owner(address, uid, None)
         for address, claim in claims.items():
-            self._settle(address, uid, claim)
+            self._choose_owner(address, uid, claim)
         if claims:
             self._claimed[uid] = tuple(claims)
 
-    def _settle(self, address: str, uid: str, claim: Owner | None) -> None:
+    def _choose_owner(self, address: str, uid: str, claim: Owner | None) -> None:
+        """Replace one pod's claim to the address, or withdraw it, and give the address to the best claim."""
         old = self.owners.get(address)
-        claims = {each.pod.uid: each for each in self.claimants(address) if each.pod.uid != uid}
+        claims = {other.pod.uid: other for other in self.claimants(address) if other.pod.uid != uid}
         if claim:
             claims[uid] = claim
-        new = max(claims.values(), key=lambda each: each.rank, default=None)
+        new = max(claims.values(), key=lambda candidate: candidate.rank, default=None)
         self._outranked.groups.pop(address, None)
         for other_uid, other in claims.items():
             if other is not new:

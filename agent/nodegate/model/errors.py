@@ -7,4 +7,10 @@ class Problem(Exception):
 
 def printable(text: str) -> str:
     """Text from cluster objects, made harmless to terminals and line-based logs."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else _escaped(character) for character in text)
+
+
+def _escaped(character: str) -> str:
+    return character.encode("unicode_escape").decode()

@@ -13,7 +13,9 @@ class Kind(NamedTuple):
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = f"/apis/{self.group}/v1" if self.group else "/api/v1"
-        return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", self.plural, name)))
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        collection = f"{root}{scope}/{self.plural}"
+        return f"{collection}/{name}" if name else collection
 
 
 POD = Kind("Pod", "", "pods")
@@ -28,4 +30,4 @@ CLUSTER_WIDE = (NAMESPACE, NODE)
 WATCHED = (NAMESPACE, NODE, POLICY, POD, SERVICE, SLICE)
 
 # Takes a kind, a key, and the object or None where it is gone.
-Sink = Callable[[Kind, str, Object | None], None]
+type Sink = Callable[[Kind, str, Object | None], None]

@@ -28,9 +28,13 @@ NAMESPACE_NAME = "kubernetes.io/metadata.name"
 SERVICE_NAME = "kubernetes.io/service-name"
 K3S_ARGUMENTS = "k3s.io/node-args"
 
-# Earlier prefixes win.
+# The prefixes of a Service's annotations about pools. Earlier ones win.
 POOL_PREFIXES = ("nodegate.dev/", "metallb.io/", "metallb.universe.tf/")
+
+# With the prefix, a Lease's name must stay within Kubernetes' limit of 253 characters.
+_LONGEST_NODE_NAME_IN_A_LEASE = 229
 
 
 def node_lease_name(node: str) -> str:
-    return f"nodegate-node-{node if len(node) < 230 else digest(node)}"
+    suffix = node if len(node) <= _LONGEST_NODE_NAME_IN_A_LEASE else digest(node)
+    return f"nodegate-node-{suffix}"

@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 VERSIONS = (4, 6)
 
-_BITS = {4: 32, 6: 128}
+type Span = tuple[int, int]  # The first and the last of some consecutive numbers.
+
+BITS = {4: 32, 6: 128}
 _LEADING_ZEROS = re.compile(r"(?<![^.:])0+(?=[0-9a-fA-F])")
 _PREFIX_LENGTH = re.compile(r"0*([0-9]{1,3})")
 _IPV4_MASK = 0xFFFFFFFF
+_IPV4_MAPPED_PREFIX = 0xFFFF  # The upper 96 bits of ::ffff:0:0/96.
 
 
 def version(address: str) -> int:
@@ -50,8 +53,7 @@ def _lenient_number(address: str) -> int:
 
 
 def _is_ipv4_mapped(value: int) -> bool:
-    """Whether the number lies in ::ffff:0:0/96."""
-    return value >> 32 == 0xFFFF
+    return value >> BITS[4] == _IPV4_MAPPED_PREFIX
 
 
 def canonical(address: str) -> str:
@@ -62,6 +64,7 @@ def canonical(address: str) -> str:
 
 
 def order(address: str) -> tuple[int, int]:
+    """A key for sorting."""
     return version(address), number(address)
 
 
@@ -81,7 +84,7 @@ class Range(NamedTuple):
     def parse(cls, cidr: str) -> Range:
         """Read a CIDR, or a single address."""
         address, slash, length = cidr.strip().partition("/")
-        bits = _BITS[version(address)]
+        bits = BITS[version(address)]
         try:
             value = _lenient_number(address)
             host_bits = bits - _prefix_length(length, bits) if slash else 0
@@ -98,44 +101,65 @@ class Range(NamedTuple):
         return version(address) == self.version and self.first <= number(address) <= self.last
 
     def __str__(self) -> str:
-        size, first = self.last - self.first + 1, text(self.first, self.version)
+        """As nft lists it: an address, a CIDR where one fits, or else FIRST-LAST."""
+        first = text(self.first, self.version)
+        size = self.last - self.first + 1
         if size == 1:
             return first
-        if size.bit_count() == 1 and self.first % size == 0:
-            return f"{first}/{(33 if self.version == 4 else 129) - size.bit_length()}"
+        is_power_of_two = size.bit_count() == 1
+        if is_power_of_two and self.first % size == 0:
+            host_bits = size.bit_length() - 1
+            return f"{first}/{BITS[self.version] - host_bits}"
         return f"{first}-{text(self.last, self.version)}"
 
 
 def within(address: str, ranges: Iterable[Range]) -> bool:
-    return any(each.holds(address) for each in ranges)
+    return any(address_range.holds(address) for address_range in ranges)
 
 
-def merge_spans(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
+    """The same numbers, sorted, with the spans that overlap or touch joined."""
+    merged: list[Span] = []
     for first, last in sorted(spans):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
-        else:
-            merged.append((first, last))
+        if merged:
+            previous_first, previous_last = merged[-1]
+            if first <= previous_last + 1:
+                merged[-1] = (previous_first, max(last, previous_last))
+                continue
+        merged.append((first, last))
     return merged
+
+
+def subtract_spans(whole: Span, holes: Iterable[Span]) -> list[Span]:
+    first, last = whole
+    remaining = []
+    for hole_first, hole_last in sorted(holes):
+        if hole_last >= first and hole_first <= last:
+            if hole_first > first:
+                remaining.append((first, hole_first - 1))
+            first = hole_last + 1
+    if first <= last:
+        remaining.append((first, last))
+    return remaining
+
+
+def _spans(ranges: Iterable[Range], ip_version: int) -> list[Span]:
+    return [(first, last) for range_version, first, last in ranges if range_version == ip_version]
 
 
 def merge(ranges: Iterable[Range]) -> tuple[Range, ...]:
     listed = list(ranges)
-    return tuple(
-        Range(each, *span) for each in VERSIONS for span in merge_spans(r[1:] for r in listed if r.version == each)
-    )
+    merged = []
+    for ip_version in VERSIONS:
+        for first, last in merge_spans(_spans(listed, ip_version)):
+            merged.append(Range(ip_version, first, last))
+    return tuple(merged)
 
 
 def subtract(whole: Range, holes: Iterable[Range]) -> list[Range]:
-    left, first = [], whole.first
-    for hole in merge(holes):
-        if hole.version == whole.version and hole.last >= first and hole.first <= whole.last:
-            if hole.first > first:
-                left.append(Range(whole.version, first, hole.first - 1))
-            first = hole.last + 1
-    return [*left, Range(whole.version, first, whole.last)] if first <= whole.last else left
+    remaining = subtract_spans((whole.first, whole.last), _spans(holes, whole.version))
+    return [Range(whole.version, first, last) for first, last in remaining]
 
 
 def parse_list(cidrs: Iterable[str]) -> tuple[Range, ...]:
-    return merge(Range.parse(each) for each in cidrs)
+    return merge(Range.parse(cidr) for cidr in cidrs)

@@ -8,6 +8,7 @@ from .nets import Range
 
 Labels = dict[str, str]
 PROTOCOLS = ("tcp", "udp", "sctp")
+MAX_PORT = 65535
 
 
 class Port(NamedTuple):
@@ -75,13 +76,21 @@ class Pod(Object, frozen=True, gc=False, kw_only=True):
     finished: bool = False
     terminating: bool = False
     ready: bool = True
-    shaped: bool = False
+    shaped: bool = False  # Whether it has a bandwidth annotation.
     static_uid: str = ""  # A mirror pod's UID as the kubelet knows it.
-    controller: str = ""
+    controller: str = ""  # The name of its Deployment, StatefulSet or the like.
     forwards: str = ""  # The annotation's text: the ranges for which it asks to route.
 
+    @property
+    def workload(self) -> str:
+        """NAMESPACE/NAME of its controller, or else of the pod itself."""
+        return f"{self.namespace}/{self.controller or self.name}"
+
     def port_named(self, name: str, protocol: str) -> int | None:
-        return next((port.number for each, port in self.named_ports if (each, port.protocol) == (name, protocol)), None)
+        for port_name, port in self.named_ports:
+            if port_name == name and port.protocol == protocol:
+                return port.number
+        return None
 
 
 class Namespace(Object, frozen=True, gc=False, kw_only=True):
@@ -96,6 +105,13 @@ class Taint(NamedTuple):
     effect: str
 
 
+class Toleration(NamedTuple):
+    key: str
+    operator: str
+    value: str
+    effect: str
+
+
 class Node(Object, frozen=True, gc=False, kw_only=True):
     labels: Labels
     uid: str = ""
@@ -105,6 +121,10 @@ class Node(Object, frozen=True, gc=False, kw_only=True):
     pod_ranges: tuple[Range, ...] = ()
     taints: tuple[Taint, ...] = ()
     k3s_arguments: str = ""
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.internal + self.external
 
 
 class Peer(NamedTuple):
@@ -168,18 +188,18 @@ class Service(Object, frozen=True, gc=False, kw_only=True):
     node_ports: tuple[Port, ...] = ()
     families: tuple[int, ...] = (4,)
     spec_addresses: tuple[str, ...] = ()  # ClusterIPs and externalIPs.
-    local: bool = False
+    local: bool = False  # Whether externalTrafficPolicy is Local.
     affinity_seconds: int = 0
     source_ranges: tuple[Range, ...] | None = None  # None admits everyone.
-    ranges_in_spec: bool = False
+    ranges_in_spec: bool = False  # Whether `source_ranges` come from the spec, and not from the annotation.
     node_addresses: tuple[Range, ...] | None = None
     node_pool: str = ""
-    tolerations: tuple[tuple[str, str, str, str], ...] = ()  # Key, operator, value, effect.
+    tolerations: tuple[Toleration, ...] = ()
     take_over: bool = False
     claim_host_ports: bool = False
     address_pool: str = ""
     asked_addresses: tuple[str, ...] = ()
-    asked_in_spec: bool = False
+    asked_in_spec: bool = False  # Whether `asked_addresses` come from the spec, and not from an annotation.
     sharing_key: str = ""
     problem: str = ""
     deleting: bool = False
@@ -187,7 +207,7 @@ class Service(Object, frozen=True, gc=False, kw_only=True):
     ingress: tuple[str, ...] = ()
     ip_mode: str = ""
     has_hostname: bool = False
-    status_writer: str = ""
+    status_writer: str = ""  # The field manager of status.loadBalancer.ingress.
     condition: Condition | None = None
 
     @property
@@ -230,6 +250,11 @@ class Attachment(Struct, frozen=True, gc=False, kw_only=True):
     bridge: str = ""
     bridge_is_private: bool = False
     dependents: tuple[str, ...] = ()  # The nodes whose rules have depended on it.
+
+    @property
+    def ip_interface(self) -> str:
+        """The interface at which the IP hooks see the pod's packets. For a bridged pod that is the bridge."""
+        return self.bridge or self.host_interface
 
     @property
     def is_released(self) -> bool:

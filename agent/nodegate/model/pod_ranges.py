@@ -17,6 +17,10 @@ from . import nets
 from .index import Index
 from .objects import Pod
 
+# One pod with a wrong status, or one odd node, must not end the trust in any ranges.
+_ENOUGH_PODS_OUTSIDE = 2
+_ENOUGH_IGNORING_NODES = 2
+
 
 def claimed_addresses(pod: Pod) -> tuple[str, ...]:
     """The addresses that a pod's object gives it: those of the agent's condition, or else those of its status."""
@@ -27,7 +31,7 @@ def claimed_addresses(pod: Pod) -> tuple[str, ...]:
 
 def _is_outside(address: str, ranges: tuple[nets.Range, ...]) -> bool:
     """Ranges say nothing about an address of another family."""
-    of_its_family = [span for span in ranges if span.version == nets.version(address)]
+    of_its_family = [pod_range for pod_range in ranges if pod_range.version == nets.version(address)]
     return bool(of_its_family) and not nets.within(address, of_its_family)
 
 
@@ -60,9 +64,9 @@ class PodRanges:
         return {node for node, ranges in self._declared.items() if nets.within(address, ranges)}
 
     def nodes_gating(self, addresses: tuple[str, ...]) -> set[str]:
-        """The other nodes whose gate drops a new local pod's addresses until they have heard of the pod.
+        """The other nodes that drop a new local pod's addresses as `unknown` until they have heard of the pod.
 
-        That happens on a network that ignores ranges, to the first pod that gets an address from such a node's.
+        That happens on a network that ignores ranges, to the first pod that gets an address from such a node's ranges.
         """
         if self._is_trusted(self._own_node):
             return set()
@@ -71,7 +75,7 @@ class PodRanges:
         for address in addresses:
             for node in self.nodes_declaring(address) - {self._own_node}:
                 already_open = any(nets.within(other, self.declared(node)) for other in earlier)
-                # A node with no pod of its own outside its ranges may take this one for a stray, and never confirm.
+                # A node with no pod outside its own ranges may take the address for a stray one, and never confirm.
                 if self._outside[node] and not already_open:
                     gating.add(node)
         return gating
@@ -106,7 +110,7 @@ class PodRanges:
             self._review_trust(node)
 
     def declare(self, node: str, ranges: tuple[nets.Range, ...], pods_on: Mapping[str, Mapping[str, Pod]]) -> None:
-        """Take a node's new pod CIDRs. `pods_on` holds the cluster's pods by node and key."""
+        """Take a node's new pod CIDRs. `pods_on` has the cluster's pods by node and key."""
         if ranges:
             self._declared[node] = ranges
         else:
@@ -150,7 +154,7 @@ class PodRanges:
         if node == self._own_node and self._added:
             ranges = self.declared(node)
             return all(any(_is_outside(address, ranges) for address in added) for added in self._added.values())
-        return len(self._outside[node]) >= 2 and not self._inside[node]
+        return len(self._outside[node]) >= _ENOUGH_PODS_OUTSIDE and not self._inside[node]
 
     def _review_trust(self, node: str) -> None:
         ignores = self._ignores_ranges(node)
@@ -160,7 +164,8 @@ class PodRanges:
                 self._ignoring_nodes.add(node)
             else:
                 self._ignoring_nodes.remove(node)
-        most_nodes_ignore = len(self._ignoring_nodes) > max(1, len(self._inside.groups))
+        ignoring, keeping = len(self._ignoring_nodes), len(self._inside.groups)
+        most_nodes_ignore = ignoring >= _ENOUGH_IGNORING_NODES and ignoring > keeping
         everywhere = most_nodes_ignore or self._own_node in self._ignoring_nodes
         if everywhere != self._ignored_everywhere:
             self._ignored_everywhere = everywhere

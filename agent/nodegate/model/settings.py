@@ -1,5 +1,6 @@
 """The agent's settings, as the planners need them."""
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,24 +15,28 @@ class Pool(NamedTuple):
 
 def parse_pools(options: tuple[str, ...], routed: tuple[str, ...]) -> tuple[Pool, ...]:
     """Read NAME=RANGE options. A name given twice, or ranges joined by commas, make one pool."""
-    found: dict[str, list[nets.Range]] = {}
+    ranges_by_name: dict[str, list[nets.Range]] = {}
     for option in options:
         name, _, ranges = option.partition("=")
         if not name or not ranges:
             raise ValueError(f"{option!r} is not NAME=CIDR or NAME=FIRST-LAST")
-        found.setdefault(name, []).extend(_range(each) for each in ranges.split(","))
-    if unknown := set(routed) - found.keys():
+        ranges_by_name.setdefault(name, []).extend(_parse_range(text) for text in ranges.split(","))
+    if unknown := set(routed) - ranges_by_name.keys():
         raise ValueError(f"no pool is named {min(unknown)!r}")
-    pools = tuple(Pool(name, nets.merge(ranges), name in routed) for name, ranges in found.items())
-    ordered = sorted((each, pool.name) for pool in pools for each in pool.ranges)
-    for (one, name), (other, other_name) in zip(ordered, ordered[1:], strict=False):  # noqa: RUF007
-        if one.version == other.version and other.first <= one.last:
-            raise ValueError(f"the pools {name} and {other_name} overlap")
+    pools = tuple(Pool(name, nets.merge(ranges), name in routed) for name, ranges in ranges_by_name.items())
+    _refuse_overlap(pools)
     return pools
 
 
-def _range(text: str) -> nets.Range:
-    first, dash, last = (each.strip() for each in text.partition("-"))
+def _refuse_overlap(pools: tuple[Pool, ...]) -> None:
+    ordered = sorted((address_range, pool.name) for pool in pools for address_range in pool.ranges)
+    for (lower, lower_pool), (upper, upper_pool) in itertools.pairwise(ordered):
+        if lower.version == upper.version and upper.first <= lower.last:
+            raise ValueError(f"the pools {lower_pool} and {upper_pool} overlap")
+
+
+def _parse_range(text: str) -> nets.Range:
+    first, dash, last = (part.strip() for part in text.partition("-"))
     if not dash:
         return nets.Range.parse(text)
     if nets.version(first) != nets.version(last) or nets.number(first) > nets.number(last):

@@ -8,6 +8,7 @@ from sys import intern
 
 from nodegate.model import names, nets
 from nodegate.model.objects import (
+    MAX_PORT,
     PROTOCOLS,
     Endpoint,
     Labels,
@@ -24,13 +25,15 @@ from nodegate.model.objects import (
 from . import wire
 
 _PUBLISHED = re.compile(r"addresses=(\S{0,200}) sandbox=(\S{0,300}) order=(\d{1,19})")
+_PROTOCOLS_BY_API_NAME = {name.upper(): name for name in PROTOCOLS}
 _BANDWIDTH = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
 
 
 def protocol(text: str | None) -> str:
-    if (text or "TCP") not in ("TCP", "UDP", "SCTP"):
-        raise ValueError(f"protocol {text!r} is not TCP, UDP or SCTP")
-    return PROTOCOLS[("TCP", "UDP", "SCTP").index(text or "TCP")]
+    try:
+        return _PROTOCOLS_BY_API_NAME[text or "TCP"]
+    except KeyError:
+        raise ValueError(f"protocol {text!r} is not TCP, UDP or SCTP") from None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,22 +62,38 @@ def addresses(texts: Iterable[str]) -> tuple[str, ...]:
 
 def _published(message: str) -> Published | None:
     match = _PUBLISHED.fullmatch(message)
-    return Published(addresses(match[1].split(",")), match[2], int(match[3])) if match else None
+    if not match:
+        return None
+    listed, sandbox, order = match.groups()
+    return Published(addresses(listed.split(",")), sandbox, int(order))
 
 
 def _controller(metadata: wire.Metadata) -> str:
     for owner in metadata.owner_references or ():
-        if owner.controller and owner.kind != "Node":
-            template = (metadata.labels or {}).get("pod-template-hash")
-            return intern(owner.name.removesuffix(f"-{template}") if owner.kind == "ReplicaSet" else owner.name)
+        if not owner.controller or owner.kind == "Node":  # A static pod's controller is its Node.
+            continue
+        if owner.kind == "ReplicaSet":  # It is named after its Deployment and the template's hash.
+            template_hash = (metadata.labels or {}).get("pod-template-hash")
+            return intern(owner.name.removesuffix(f"-{template_hash}"))
+        return intern(owner.name)
     return ""
+
+
+def _container_ports(spec: wire.PodSpec) -> list[wire.ContainerPort]:
+    """Of the containers that keep running, which includes sidecars."""
+    ports: list[wire.ContainerPort] = []
+    for container in spec.containers or ():
+        ports += container.ports or ()
+    for container in spec.init_containers or ():
+        if container.restart_policy == "Always":
+            ports += container.ports or ()
+    return ports
 
 
 def pod(source: wire.Pod) -> Pod:
     metadata, spec, status = source.metadata, source.spec, source.status
-    sidecars = [each for each in spec.init_containers or () if each.restart_policy == "Always"]
-    ports = [each for container in (*(spec.containers or ()), *sidecars) for each in container.ports or ()]
-    conditions = {each.type: each for each in status.conditions or ()}
+    ports = _container_ports(spec)
+    conditions = {condition.type: condition for condition in status.conditions or ()}
     ours, ready = conditions.get(names.ADDRESSES_CONDITION), conditions.get("Ready")
     annotations = metadata.annotations or {}
     return Pod(
@@ -83,10 +102,12 @@ def pod(source: wire.Pod) -> Pod:
         labels=_labels(metadata),
         node=intern(spec.node_name),
         created=intern(metadata.creation_timestamp or ""),
-        addresses=addresses([each.ip for each in status.pod_ips] if status.pod_ips else [status.pod_ip]),
+        addresses=addresses([entry.ip for entry in status.pod_ips] if status.pod_ips else [status.pod_ip]),
         published=_published(ours.message) if ours else None,
-        named_ports=tuple((intern(p.name), port(p.protocol, p.container_port)) for p in ports if p.name),
-        host_ports=tuple(port(each.protocol, each.host_port) for each in ports if each.host_port),
+        named_ports=tuple(
+            (intern(entry.name), port(entry.protocol, entry.container_port)) for entry in ports if entry.name
+        ),
+        host_ports=tuple(port(entry.protocol, entry.host_port) for entry in ports if entry.host_port),
         host_network=spec.host_network,
         finished=status.phase in ("Succeeded", "Failed"),
         terminating=metadata.deletion_timestamp is not None,
@@ -114,37 +135,45 @@ def namespace(source: wire.Object) -> Namespace:
 
 def node(source: wire.Node) -> Node:
     def of_type(kind: str) -> tuple[str, ...]:
-        return addresses(each.address for each in source.status.addresses or () if each.type == kind)
+        return addresses(entry.address for entry in source.status.addresses or () if entry.type == kind)
 
-    spec = source.spec
+    spec, conditions = source.spec, source.status.conditions or ()
     return Node(
         key=source.metadata.name,
         uid=source.metadata.uid,
         labels=_labels(source.metadata),
-        ready=any(each.type == "Ready" and each.status == "True" for each in source.status.conditions or ()),
+        ready=any(condition.type == "Ready" and condition.status == "True" for condition in conditions),
         internal=of_type("InternalIP"),
         external=of_type("ExternalIP"),
         pod_ranges=nets.parse_list(spec.pod_cidrs or filter(None, [spec.pod_cidr])),
-        taints=tuple(Taint(each.key, each.value, each.effect) for each in spec.taints or ()),
+        taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in spec.taints or ()),
         k3s_arguments=intern((source.metadata.annotations or {}).get(names.K3S_ARGUMENTS, "")),
     )
 
 
+def _endpoints(source: wire.Slice) -> tuple[Endpoint, ...]:
+    endpoints = []
+    for endpoint in source.endpoints or ():
+        conditions = endpoint.conditions
+        # The API takes an unset `ready` or `serving` to be true, and defines no meaning for further addresses.
+        is_ready = conditions.ready is not False
+        is_draining = bool(conditions.terminating) and conditions.serving is not False
+        for address in addresses(endpoint.addresses[:1]):
+            endpoints.append(Endpoint(address, intern(endpoint.node_name), is_ready, is_draining))
+    return tuple(endpoints)
+
+
 def endpoint_slice(source: wire.Slice) -> Slice:
-    endpoints = tuple(
-        Endpoint(address, intern(each.node_name), state.ready is not False, bool(state.terminating and serving))
-        for each in source.endpoints or ()
-        for state in [each.conditions]
-        for serving in [state.serving is not False]
-        for address in addresses(each.addresses[:1])  # The API defines no meaning for further addresses.
-    )
-    usable = [each for each in source.ports or () if each.port and 0 < each.port <= 65535]
+    ports = []
+    for entry in source.ports or ():
+        if entry.port is not None and 0 < entry.port <= MAX_PORT:
+            ports.append((intern(entry.name or ""), port(entry.protocol, entry.port)))
     service = (source.metadata.labels or {}).get(names.SERVICE_NAME, "")
     return Slice(
         key=source.metadata.key,
         service=intern(f"{source.metadata.namespace}/{service}"),
-        ports=tuple((intern(each.name or ""), port(each.protocol, each.port)) for each in usable),
-        endpoints=endpoints,
+        ports=tuple(ports),
+        endpoints=_endpoints(source),
     )
 
 

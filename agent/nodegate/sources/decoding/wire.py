@@ -4,14 +4,20 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-PortNumber = Annotated[int, Meta(ge=0, le=65535)]
+from nodegate.model.objects import MAX_PORT
+
+PortNumber = Annotated[int, Meta(ge=0, le=MAX_PORT)]
+
+# The API server's limit and default for session affinity.
+_MAX_AFFINITY_SECONDS = 86400
+_DEFAULT_AFFINITY_SECONDS = 10800
 
 
 class Wire(Struct, rename="camel", gc=False):
     pass
 
 
-class Owner(Wire):
+class OwnerReference(Wire):
     kind: str = ""
     name: str = ""
     controller: bool | None = None
@@ -26,7 +32,7 @@ class Metadata(Wire):
     deletion_timestamp: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    owner_references: list[Owner] | None = None
+    owner_references: list[OwnerReference] | None = None
     finalizers: list[str] | None = None
 
     @property
@@ -70,10 +76,14 @@ class Ingress(Wire):
     ip_mode: str = ""
 
 
+class PodIP(Wire):
+    ip: str = ""
+
+
 class PodStatus(Wire):
     phase: str = ""
     pod_ip: str = field(name="podIP", default="")
-    pod_ips: list[Ingress] | None = field(name="podIPs", default=None)
+    pod_ips: list[PodIP] | None = field(name="podIPs", default=None)
     conditions: list[Condition] | None = None
 
 
@@ -89,10 +99,16 @@ class Toleration(Wire):
     effect: str = ""
 
 
+class Taint(Wire):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
 class NodeSpec(Wire):
     pod_cidr: str = field(name="podCIDR", default="")
     pod_cidrs: list[str] | None = field(name="podCIDRs", default=None)
-    taints: list[Toleration] | None = None
+    taints: list[Taint] | None = None
 
 
 class NodeAddress(Wire):
@@ -168,7 +184,7 @@ class ServicePort(Wire):
 
 
 class ClientIP(Wire):
-    timeout_seconds: Annotated[int, Meta(ge=1, le=86400)] = 10800
+    timeout_seconds: Annotated[int, Meta(ge=1, le=_MAX_AFFINITY_SECONDS)] = _DEFAULT_AFFINITY_SECONDS
 
 
 class AffinityConfig(Wire):
