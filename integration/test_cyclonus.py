@@ -71,11 +71,12 @@ class Arrivals:
 
     def _note(self, address, data):
         protocol, source, destination = struct.unpack_from("!9xB2x4s4s", data)
-        # A bridge floods a frame to every pod while it does not know the right port.
+        # A bridge floods a frame to every pod while it does not know the right interface.
         if protocol in PROTOCOL_NAMES and socket.inet_ntoa(destination) == address:
             header_length = (data[0] & 0x0F) * 4
-            ports = struct.unpack_from("!HH", data, header_length)
-            self._packets.add(Packet(PROTOCOL_NAMES[protocol], socket.inet_ntoa(source), ports[0], address, ports[1]))
+            source_port, destination_port = struct.unpack_from("!HH", data, header_length)
+            sender = socket.inet_ntoa(source)
+            self._packets.add(Packet(PROTOCOL_NAMES[protocol], sender, source_port, address, destination_port))
 
 
 class Replay:
@@ -139,17 +140,17 @@ class Replay:
 def send(packet, sctp_inits):
     """Open a connection from the current network namespace. Return its socket."""
     if packet.protocol == "SCTP":  # The kernel may have no SCTP sockets.
-        link = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_SCTP)
-        link.sendto(sctp_inits[packet.destination_port], (packet.destination, 0))
-        return link
+        client = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_SCTP)
+        client.sendto(sctp_inits[packet.destination_port], (packet.destination, 0))
+        return client
     kind = socket.SOCK_STREAM if packet.protocol == "TCP" else socket.SOCK_DGRAM
-    link = socket.socket(socket.AF_INET, kind | socket.SOCK_NONBLOCK)
-    link.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    link.bind((packet.source, packet.source_port))
-    link.connect_ex((packet.destination, packet.destination_port))
+    client = socket.socket(socket.AF_INET, kind | socket.SOCK_NONBLOCK)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    client.bind((packet.source, packet.source_port))
+    client.connect_ex((packet.destination, packet.destination_port))
     if packet.protocol == "UDP":
-        link.send(b"?")
-    return link
+        client.send(b"?")
+    return client
 
 
 @contextlib.contextmanager

@@ -7,11 +7,12 @@ import random
 import select
 import socket
 import time
+from typing import Any, NamedTuple
 
 import msgspec
 
 from nodegate.demo.traffic import FAMILIES, KINDS
-from nodegate.model import kinds
+from nodegate.model import kinds, nets
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Port
 from nodegate.policy.evaluator import End, evaluate
@@ -19,6 +20,17 @@ from nodegate.sources.decoding.readers import READERS
 from tests import objects, random_policies
 
 from .lab.cluster import eventually
+
+TRIALS_PER_ROUND = 50
+SECONDS_FOR_EXPECTED_ANSWERS = 20
+SECONDS_FOR_STRAGGLERS = 0.03
+
+
+class Trial(NamedTuple):
+    client: Any  # A pod of the lab.
+    address: str
+    port: Port
+    is_allowed: bool  # By the evaluator.
 
 
 def read_cluster(lab):
@@ -49,26 +61,50 @@ def start_pod(lab, rng, key):
     lab.pod(key, rng.choice(lab.nodes), labels, random_policies.NUMBERS, ports=ports, last_host=12)
 
 
-def answered(trials, expected, source_ports):
-    """Send every trial at once, and return those that got an answer. It waits only for those that should."""
-    links, poller, found = {}, select.poll(), set()
-    for number, (client, address, port) in enumerate(trials):
-        link = client.socket(FAMILIES[6 if ":" in address else 4], KINDS[port.protocol] | socket.SOCK_NONBLOCK)
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        link.bind(("", next(source_ports)))
-        with contextlib.suppress(BlockingIOError):
-            link.connect((address, port.number))
-            link.send(b"?")
-        links[link.fileno()] = number, link
-        poller.register(link, select.POLLIN)
-    deadline = time.monotonic() + 20
-    while ready := poller.poll(30 if expected <= found else max(deadline - time.monotonic(), 0) * 1000):
+def random_trial(lab, rng, cluster):
+    client, server = rng.sample(lab.sandboxes, 2)
+    is_to_outside = rng.random() < 0.1
+    version, port = rng.choice((4, 6)), Port(rng.choice(("tcp", "udp")), rng.choice(random_policies.NUMBERS))
+    client_end = End(client.addresses[version], cluster.pods[client.key])
+    if is_to_outside:
+        server_end = End(lab.client.addresses[version])
+    else:
+        server_end = End(server.addresses[version], cluster.pods[server.key])
+    return Trial(client, server_end.address, port, evaluate(cluster, client_end, server_end, port).allowed)
+
+
+def send(trial, source_port):
+    family, kind = FAMILIES[nets.version(trial.address)], KINDS[trial.port.protocol]
+    connection = trial.client.socket(family, kind | socket.SOCK_NONBLOCK)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    connection.bind(("", source_port))
+    with contextlib.suppress(BlockingIOError):
+        connection.connect((trial.address, trial.port.number))
+        connection.send(b"?")
+    return connection
+
+
+def are_answered(trials, source_ports):
+    """Send every trial at once, and say of each whether it got an answer. It waits only for those that should."""
+    connections = [send(trial, next(source_ports)) for trial in trials]
+    descriptors = [connection.fileno() for connection in connections]
+    expected = {descriptor for descriptor, trial in zip(descriptors, trials, strict=True) if trial.is_allowed}
+    poller, answered = select.poll(), set()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    deadline = time.monotonic() + SECONDS_FOR_EXPECTED_ANSWERS
+    while True:
+        seconds = SECONDS_FOR_STRAGGLERS if expected <= answered else max(deadline - time.monotonic(), 0)
+        ready = poller.poll(seconds * 1000)
+        if not ready:
+            break
         for descriptor, events in ready:
             poller.unregister(descriptor)
-            found |= set() if events & select.POLLERR else {links[descriptor][0]}
-    for _, link in links.values():
-        link.close()
-    return found
+            if not events & select.POLLERR:
+                answered.add(descriptor)
+    for connection in connections:
+        connection.close()
+    return [descriptor in answered for descriptor in descriptors]
 
 
 def test_the_kernel_agrees_with_the_evaluator(lab):
@@ -84,19 +120,11 @@ def test_the_kernel_agrees_with_the_evaluator(lab):
             edit(lab, rng, f"pod-{len(verdicts)}-{number}")
         lab.settle()
         eventually(lambda: not any(pod["heldFor"] for node in lab.nodes for pod in node.agent.status()["pods"]))
-        cluster, trials, expected = read_cluster(lab), [], set()
-        for number in range(50):
-            client, server = rng.sample(lab.sandboxes, 2)
-            server = lab.client if rng.random() < 0.1 else server
-            version, port = rng.choice((4, 6)), Port(rng.choice(("tcp", "udp")), rng.choice(random_policies.NUMBERS))
-            ends = (
-                End(each.addresses[version], cluster.pods.get(getattr(each, "key", ""))) for each in (client, server)
-            )
-            trials.append((client, server.addresses[version], port))
-            expected |= {number} if evaluate(cluster, *ends, port).allowed else set()
-        wrong = answered(trials, expected, source_ports) ^ expected
-        assert not [(trials[each][0].key, *trials[each][1:], each in expected) for each in wrong]
-        verdicts += [each in expected for each in range(len(trials))]
+        cluster = read_cluster(lab)
+        trials = [random_trial(lab, rng, cluster) for _ in range(TRIALS_PER_ROUND)]
+        for trial, is_answered in zip(trials, are_answered(trials, source_ports), strict=True):
+            assert is_answered == trial.is_allowed, f"from {trial.client.key} to {trial.address} {trial.port}"
+            verdicts.append(is_answered)
         lab.servers.heard.clear()
     print(f"{len(verdicts)} probes, {sum(verdicts)} allowed")
     assert 0.1 < sum(verdicts) / len(verdicts) < 0.9

@@ -41,9 +41,8 @@ class Step(NamedTuple):
     denied: set[Connection]
 
     def connections(self):
-        for (client, server), protocol, port in itertools.product(
-            itertools.permutations(self.pods, 2), PROTOCOLS, PORTS
-        ):
+        pairs = itertools.permutations(self.pods, 2)
+        for (client, server), protocol, port in itertools.product(pairs, PROTOCOLS, PORTS):
             yield Connection(client, server, protocol, port)
 
 

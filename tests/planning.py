@@ -1,11 +1,12 @@
-"""Feeds objects, as users write them, to a plan."""
+"""Feeds objects, as users write them, to a plan or a cluster."""
 
 import msgspec
 
 from nodegate.model import kinds
+from nodegate.model.cluster import Cluster
 from nodegate.sources.decoding.readers import READERS
 
-KINDS = {each.name: each for each in kinds.WATCHED}
+KINDS = {kind.name: kind for kind in kinds.WATCHED}
 
 
 def read(body):
@@ -15,10 +16,16 @@ def read(body):
     return READERS[kind].read(source)
 
 
-def apply(plan, *bodies):
+def apply(plan_or_cluster, *bodies):
     for body in bodies:
         found = read(body)
-        plan.apply(KINDS[body["kind"]], found.key, found)
+        plan_or_cluster.apply(KINDS[body["kind"]], found.key, found)
+
+
+def cluster_of(*bodies):
+    cluster = Cluster()
+    apply(cluster, *bodies)
+    return cluster
 
 
 def commit(plan):

@@ -17,7 +17,8 @@ def named_ports(rng):
 def selector(rng):
     key, operator = rng.choice(KEYS), rng.choice(("In", "NotIn", "Exists", "DoesNotExist"))
     expression = {"key": key, "operator": operator}
-    expression |= {"values": rng.sample(VALUES, rng.randint(1, 2))} if operator.endswith("In") else {}
+    if operator in ("In", "NotIn"):
+        expression["values"] = rng.sample(VALUES, rng.randint(1, 2))
     return rng.choice(({}, {"matchLabels": {key: rng.choice(VALUES)}}, {"matchExpressions": [expression]}))
 
 
@@ -38,10 +39,10 @@ def _port(rng):
 
 
 def policy(rng, key):
-    def rules(word):
+    def rules(peers_field):
         return [
             {
-                word: [_peer(rng) for _ in range(rng.randint(0, 2))],
+                peers_field: [_peer(rng) for _ in range(rng.randint(0, 2))],
                 "ports": [_port(rng) for _ in range(rng.randint(0, 2))],
             }
             for _ in range(rng.randint(0, 3))

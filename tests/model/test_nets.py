@@ -55,6 +55,12 @@ def test_what_is_no_prefix_length_is_refused(length):
         nets.Range.parse(f"10.0.0.0/{length}")
 
 
+def test_subtracting_takes_holes_in_any_order_and_of_either_family():
+    holes = ["10.0.0.64/27", "::/0", "10.0.0.64/26", "10.0.0.70", "10.0.0.0/27", "10.0.1.0/24"]
+    remaining = nets.subtract(nets.Range.parse("10.0.0.0/24"), map(nets.Range.parse, holes))
+    assert list(map(str, remaining)) == ["10.0.0.32/27", "10.0.0.128/25"]
+
+
 def test_every_object_is_read_that_way():
     def bodies(cidr, hole, address):
         service = objects.service("a/b", 80, loadBalancerSourceRanges=[cidr])

@@ -75,10 +75,12 @@ def random_event(rng, plan):
 
 
 def fold(state, delta):
-    """Add a delta to {name: part} and {(name, key): value}, refusing what nftables would refuse."""
-    state.update(
-        {("set", each.id): each for each in delta.new_sets} | {("chain", each.id): each for each in delta.chains}
-    )
+    """Add a delta to the state, refusing what nftables would refuse.
+
+    The keys of the state are ("set", name), ("chain", name), and for an element (its set's name, its key).
+    """
+    state.update({("set", target.id): target for target in delta.new_sets})
+    state.update({("chain", chain.id): chain for chain in delta.chains})
     for target, keys in delta.removed.items():
         for key in keys:
             del state[target.id, key]
@@ -86,8 +88,9 @@ def fold(state, delta):
         assert ("set", target.id) in state and not any((target.id, key) in state for key, _ in pairs)
         state.update({(target.id, key): value for key, value in pairs})
     for name, _ in delta.old_sets:
-        for key in [("set", name), *(each for each in state if each[0] == name)]:
-            del state[key]
+        del state["set", name]
+        for key in [key for container, key in state if container == name]:
+            del state[name, key]
     for name in delta.old_chains:
         del state["chain", name]
 
@@ -109,8 +112,8 @@ def test_the_incremental_ruleset_equals_one_built_from_nothing(seed):
     fresh, rebuilt = new_plan(), {}
     fresh.balancer.port_claims.remembered = set(plan.balancer.port_claims.tokens)
     final = [(kind, *item) for kind in kinds.WATCHED for item in plan.cluster.stores[kind.name].items()]
-    for each in plan.directory.attachments.values():
-        fresh.directory.attach(each)
+    for attachment in plan.directory.attachments.values():
+        fresh.directory.attach(attachment)
     for event in rng.sample(final * 2, len(final) * 2):
         fresh.apply(*event)
     fresh.settle()
@@ -139,6 +142,7 @@ def test_a_service_adds_no_chain_rule_or_set():
     planning.apply(plan, objects.node("n1"), objects.service("a/first", 1, loadBalancerSourceRanges=["::/0"]))
     planning.commit(plan)
     service = objects.service("a/second", 2, loadBalancerSourceRanges=["10.0.0.0/8"], externalTrafficPolicy="Local")
-    planning.apply(plan, service, objects.endpoint_slice(service, 4, [(f"10.42.1.{n}", "n1") for n in range(2, 40)]))
+    endpoints = [(f"10.42.1.{host}", "n1") for host in range(2, 40)]
+    planning.apply(plan, service, objects.endpoint_slice(service, 4, endpoints))
     delta = planning.commit(plan)
     assert delta.added and not delta.changes_structure

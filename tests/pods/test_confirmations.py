@@ -1,4 +1,4 @@
-"""The record of which nodes may still give an address an earlier holder's rights."""
+"""The record of which nodes may still give an address an earlier owner's rights."""
 
 from msgspec.structs import replace
 
@@ -37,10 +37,10 @@ def test_a_node_that_becomes_tracked_is_unconfirmed_for_free_addresses_that_a_po
     assert confirmations.by_address() == {"free": {"n2"}}
 
 
-def test_past_the_limit_a_node_is_untracked_and_keeps_only_its_holds():
-    confirmations = Confirmations({"held": ["n2"], "free": ["n3"]}, ["n2", "n3"])
-    overfill(confirmations, "n2", {"held"})
-    assert confirmations.by_address() == {"held": {"n2"}, "free": {"n3"}}
+def test_past_the_limit_a_node_is_untracked_and_keeps_only_its_quarantines():
+    confirmations = Confirmations({"quarantined": ["n2"], "free": ["n3"]}, ["n2", "n3"])
+    overfill(confirmations, "n2", {"quarantined"})
+    assert confirmations.by_address() == {"quarantined": {"n2"}, "free": {"n3"}}
     assert confirmations.tracked_nodes == {"n3"}
 
 
