@@ -15,7 +15,8 @@ from nodegate.demo.traffic import FAMILIES, KINDS
 from nodegate.model import kinds, nets
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Port
-from nodegate.policy.evaluator import End, evaluate
+from nodegate.model.policy import End
+from nodegate.policy.evaluator import evaluate
 from nodegate.sources.decoding.readers import READERS
 from tests import objects, random_policies
 

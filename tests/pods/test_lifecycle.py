@@ -12,7 +12,7 @@ from nodegate.plan.node import NodePlan
 from nodegate.pods import effects
 from nodegate.pods.confirmations import Confirmations
 from nodegate.pods.lifecycle import TRANSITIONS, Clock, Event, Lifecycle, OutOfTurn, Sandbox, State
-from nodegate.policy.compiler import dispatch
+from nodegate.policy.compiler import checks
 from tests import objects, planning
 
 ADDRESSES = ("10.42.1.2", "10.42.1.3", "10.42.1.4")
@@ -113,7 +113,7 @@ class Node:
         return owner and owner.sandbox
 
     def is_quarantined(self, address):
-        return f"{address} . 10.42.2.0/24" in self.plan.ruleset.members(dispatch.HELD[4].id)
+        return f"{address} . 10.42.2.0/24" in self.plan.ruleset.members(checks.QUARANTINE[4].id)
 
 
 def pod_named(name, app="other"):

@@ -2,8 +2,8 @@
 
 from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
+from nodegate.model.policy import End
 from nodegate.policy.evaluator import evaluate
-from nodegate.policy.matrix import end_of
 from nodegate.sources.decoding import read_core
 from tests import cyclonus, planning
 
@@ -17,7 +17,7 @@ def move_to(cluster, step):
 
 
 def is_allowed(cluster, connection):
-    client, server = end_of(cluster.pods[connection.client]), end_of(cluster.pods[connection.server])
+    client, server = End.of(cluster.pods[connection.client]), End.of(cluster.pods[connection.server])
     return evaluate(cluster, client, server, read_core.port(connection.protocol, connection.port)).allowed
 
 

@@ -3,7 +3,7 @@
 from nodegate.model.objects import Port
 from nodegate.plan.changes import Changes
 from nodegate.plan.node import NodePlan
-from nodegate.policy.compiler import helpers
+from nodegate.policy.compiler import conntrack_helpers
 from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane import protocols
 from nodegate_dataplane.netlink.links import Host
@@ -27,7 +27,7 @@ class HelpedFlows:
         ruleset = self._plan.ruleset
         if not (ruleset.may_forbid or (self._any_is_forbidden and ruleset.delta())):
             return
-        counted = elements.read(self._writer.reader, helpers.HELPED_FLOWS.id)
+        counted = elements.read(self._writer.reader, conntrack_helpers.HELPED_FLOWS.id)
         count = sum(element.packets for element in counted)
         if not self._any_is_open and count == self._last_count:
             return
@@ -36,8 +36,10 @@ class HelpedFlows:
             (client, server, Port(protocols.PROTOCOL_NAMES.get(protocol, ""), port))
             for client, server, protocol, port in set(map(conntrack.control_connection, flows))
         ]
-        own_addresses = {found.address for found in self._host.addresses.values()}
+        own_addresses = {own.address for own in self._host.addresses.values()}
         audit = self._plan.settings.audit
-        forbidden = list(helpers.forbidden_ends(self._plan.directory, control, own_addresses, audit=audit))
+        forbidden = list(conntrack_helpers.forbidden_ends(self._plan.directory, control, own_addresses, audit=audit))
         ruleset.put("forbidden control connections", forbidden)
-        self._any_is_open, self._any_is_forbidden, self._last_count = bool(flows), bool(forbidden), count
+        self._any_is_open = bool(flows)
+        self._any_is_forbidden = bool(forbidden)
+        self._last_count = count

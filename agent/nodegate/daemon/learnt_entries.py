@@ -3,11 +3,13 @@
 from nodegate.model import nets
 from nodegate.model.directory import AddressDirectory
 from nodegate.plan.changes import Changes
-from nodegate.policy.compiler import interfaces, untracked
+from nodegate.policy.compiler import bridge, untracked
 from nodegate_dataplane.nft import elements
 from nodegate_dataplane.nft.writer import Writer
 
-_IFNAMSIZ, _ETH_ALEN = 16, 6
+# The kernel's sizes of an interface's name and of a MAC.
+_IFNAMSIZ = 16
+_ETH_ALEN = 6
 
 
 class LearntEntries:
@@ -23,11 +25,11 @@ class LearntEntries:
         """So that a VM may come back behind another pod with the same MAC."""
         present = {attachment.host_interface for attachment in self._directory.attachments.values()}
         # Each key is an interface's name and a MAC.
-        keys = [element.key for element in elements.read(self._writer.reader, interfaces.OTHER_MACS_BY_PORT.id)]
+        keys = [element.key for element in elements.read(self._writer.reader, bridge.OTHER_MACS_BY_INTERFACE.id)]
         lost = [key for key in keys if key[:_IFNAMSIZ].rstrip(b"\0").decode() not in present]
         if lost:
-            self._writer.forget(interfaces.OTHER_MACS.id, [key[_IFNAMSIZ : _IFNAMSIZ + _ETH_ALEN] for key in lost])
-            self._writer.forget(interfaces.OTHER_MACS_BY_PORT.id, lost)
+            self._writer.forget(bridge.OTHER_MACS.id, [key[_IFNAMSIZ : _IFNAMSIZ + _ETH_ALEN] for key in lost])
+            self._writer.forget(bridge.OTHER_MACS_BY_INTERFACE.id, lost)
 
     def _forget_untracked_requests(self, addresses_to_clear: frozenset[str]) -> None:
         """These entries do for untracked packets what conntrack's entries do for the others."""

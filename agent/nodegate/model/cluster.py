@@ -5,7 +5,8 @@ from typing import Any
 
 from . import kinds
 from .index import Index
-from .objects import Namespace, Node, Object, Pod, Policy, Service, Slice
+from .objects import Namespace, Node, Object, Pod, Service, Slice
+from .policy import Direction, Policy
 
 
 class Cluster:
@@ -16,13 +17,19 @@ class Cluster:
         self.policies: dict[str, Policy] = {}
         self.services: dict[str, Service] = {}
         self.slices: dict[str, Slice] = {}
-        self.pods_in: Index[str, Pod] = Index()
-        self.pods_on: Index[str, Pod] = Index()
-        self.policies_in: Index[str, Policy] = Index()
-        self.slices_of: Index[str, Slice] = Index()
+        self.pods_in: Index[str, Pod] = Index()  # By namespace.
+        self.pods_on: Index[str, Pod] = Index()  # By node.
+        self.policies_in: Index[str, Policy] = Index()  # By namespace.
+        self.slices_of: Index[str, Slice] = Index()  # By Service.
         self.node_addresses: Counter[str] = Counter()
-        stores: list[Any] = [self.namespaces, self.nodes, self.policies, self.pods, self.services, self.slices]
-        self.stores: dict[str, dict[str, Any]] = {k.name: each for k, each in zip(kinds.WATCHED, stores, strict=True)}
+        self.stores: dict[str, dict[str, Any]] = {
+            kinds.NAMESPACE.name: self.namespaces,
+            kinds.NODE.name: self.nodes,
+            kinds.POLICY.name: self.policies,
+            kinds.POD.name: self.pods,
+            kinds.SERVICE.name: self.services,
+            kinds.SLICE.name: self.slices,
+        }
 
     def apply(self, kind: kinds.Kind, key: str, new: Object | None) -> None:
         store = self.stores[kind.name]
@@ -30,22 +37,30 @@ class Cluster:
             for index, group in self._indexes(old):
                 index.discard(group, key)
             if isinstance(old, Node):
-                self.node_addresses -= Counter(old.internal + old.external)
+                self.node_addresses -= Counter(old.addresses)
         if new:
             store[new.key] = new
             for index, group in self._indexes(new):
                 index.add(group, new.key, new)
             if isinstance(new, Node):
-                self.node_addresses.update(new.internal + new.external)
+                self.node_addresses.update(new.addresses)
 
-    def _indexes(self, each: Object) -> tuple[tuple[Index[str, Any], str], ...]:
-        if isinstance(each, Pod):
-            return (self.pods_in, each.namespace), (self.pods_on, each.node)
-        if isinstance(each, Slice):
-            return ((self.slices_of, each.service),)
-        return ((self.policies_in, each.namespace),) if isinstance(each, Policy) else ()
+    def policies_selecting(self, pod: Pod, direction: Direction) -> list[Policy]:
+        """The policies that apply to a pod in one direction, by priority and then by name."""
+        candidates = self.policies_in[pod.namespace].values()
+        selecting = [policy for policy in candidates if direction in policy.rules and policy.selects(pod)]
+        return sorted(selecting, key=lambda policy: policy.order)
 
-    def isolating(self, pod: Pod, direction: str) -> list[Policy]:
-        """The policies that isolate a pod one way, by name."""
-        found = (each for each in self.policies_in[pod.namespace].values() if direction in each.rules)
-        return sorted((each for each in found if each.selects(pod)), key=lambda each: each.key)
+    def is_audited(self, namespace: str) -> bool:
+        """Whether the Namespace itself asks for audit mode."""
+        return namespace in self.namespaces and self.namespaces[namespace].audit
+
+    def _indexes(self, member: Object) -> tuple[tuple[Index[str, Any], str], ...]:
+        """Each index that lists an object, with the object's group there."""
+        if isinstance(member, Pod):
+            return (self.pods_in, member.namespace), (self.pods_on, member.node)
+        if isinstance(member, Slice):
+            return ((self.slices_of, member.service),)
+        if isinstance(member, Policy):
+            return ((self.policies_in, member.namespace),)
+        return ()

@@ -1,4 +1,7 @@
-"""Cluster objects, cut down to what the planners read. An event that changes none of it costs no work."""
+"""Cluster objects, cut down to what the planners read. An event that changes none of it costs no work.
+
+Policies are in `policy`.
+"""
 
 from typing import NamedTuple
 
@@ -17,27 +20,6 @@ class Port(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.number}/{self.protocol.upper()}"
-
-
-class Requirement(NamedTuple):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-
-class Selector(NamedTuple):
-    requirements: tuple[Requirement, ...] = ()
-
-    def matches(self, labels: Labels) -> bool:
-        for key, operator, values in self.requirements:
-            found = labels.get(key) in values if values else key in labels
-            if found != (operator in ("In", "Exists")):
-                return False
-        return True
-
-    def __str__(self) -> str:
-        forms = {"In": "{}={}", "NotIn": "{}!={}", "Exists": "{}", "DoesNotExist": "!{}"}
-        return ",".join(forms[operator].format(key, "/".join(values)) for key, operator, values in self.requirements)
 
 
 class Published(NamedTuple):
@@ -125,46 +107,6 @@ class Node(Object, frozen=True, gc=False, kw_only=True):
     @property
     def addresses(self) -> tuple[str, ...]:
         return self.internal + self.external
-
-
-class Peer(NamedTuple):
-    """The pods that match `pods`, in one namespace or else in those that match `namespaces`."""
-
-    namespace: str
-    namespaces: Selector
-    pods: Selector
-
-    def reaches(self, name: str, namespace: Namespace | None) -> bool:
-        if self.namespace:
-            return name == self.namespace
-        return namespace is not None and self.namespaces.matches(namespace.labels)
-
-    def __str__(self) -> str:
-        where = self.namespace or (f"namespaces {self.namespaces}" if self.namespaces[0] else "any namespace")
-        return f"pods {self.pods} in {where}" if self.pods[0] else f"all pods in {where}"
-
-
-class PortRange(NamedTuple):
-    protocol: str
-    first: int = 0
-    last: int = 65535
-    name: str = ""
-
-
-class Rule(NamedTuple):
-    anyone: bool
-    peers: tuple[Peer, ...]
-    blocks: tuple[Range, ...]
-    ports: tuple[PortRange, ...]  # None of them means every port and protocol.
-
-
-class Policy(Object, frozen=True, gc=False, kw_only=True):
-    selector: Selector
-    rules: dict[str, tuple[Rule, ...]]  # Has "ingress" or "egress" where the policy isolates that way.
-    problem: str = ""
-
-    def selects(self, pod: Pod) -> bool:
-        return not pod.host_network and pod.namespace == self.namespace and self.selector.matches(pod.labels)
 
 
 class ServicePort(NamedTuple):

@@ -5,7 +5,6 @@ from collections import Counter
 
 from nodegate.model import nets
 from nodegate.rules import denial
-from nodegate.rules.sets import AUDITED, CAUSES
 from nodegate.services import maps
 from nodegate_dataplane.netlink import Netlink
 from nodegate_dataplane.nft import elements
@@ -21,7 +20,7 @@ def connections_by_service(reader: Netlink) -> Counter[str]:
 
 
 def drops_by_cause(reader: Netlink) -> dict[str, int]:
-    drops = dict.fromkeys((*CAUSES, *AUDITED), 0)
+    drops = {cause.value: 0 for cause in denial.Cause}
     for family in ("inet", "bridge"):
         for element in elements.read(reader, denial.counters(family).id):
             drops[element.comment] = drops.get(element.comment, 0) + element.packets

@@ -8,19 +8,23 @@ from typing import Any
 from nodegate.model import nets
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod, Port
+from nodegate.model.policy import Direction
 from nodegate.plan.node import NodePlan
-from nodegate.rules.denial import LOG_GROUP
+from nodegate.rules.denial import LOG_GROUP, POLICY_CAUSES, Cause, Report
 from nodegate.services.frontends import FrontendKey
 from nodegate.sources.api.events import timestamp
 from nodegate_dataplane.netlink import nflog
 
 Drop = dict[str, Any]
-_MEANINGS = {
-    "unknown": "no known pod holds the address",
-    "forged": "the source address is not the sender's",
-    "held": "the address is reused, and the other node has not confirmed that",
-    "untracked": "conntrack finds it invalid, or cannot tell which end opened its connection",
-    "not_addressed": "it is broadcast, multicast or link-local, and no rule of an isolated pod admits it",
+
+_MAX_QUEUED_DROPS = 1000  # For each listener. One that falls behind misses the rest.
+_FORGED_PREFIX = f"{Cause.FORGED}\0".encode()  # As it stands in a netlink message.
+_MEANINGS: dict[str, str] = {
+    Cause.UNKNOWN: "no known pod holds the address",
+    Cause.FORGED: "the source address is not the sender's",
+    Cause.QUARANTINE: "the address is reused, and the other node has not confirmed that",
+    Cause.UNTRACKED: "conntrack finds it invalid, or cannot tell which end opened its connection",
+    Cause.NOT_ADDRESSED: "it is broadcast, multicast or link-local, and no rule of an isolated pod admits it",
 }
 
 
@@ -38,7 +42,7 @@ class Drops:
 
     @contextlib.contextmanager
     def listen(self) -> Iterator[asyncio.Queue[Drop]]:
-        queue = asyncio.Queue[Drop](1000)
+        queue = asyncio.Queue[Drop](_MAX_QUEUED_DROPS)
         self._listeners.append(queue)
         try:
             yield queue
@@ -47,15 +51,18 @@ class Drops:
 
     def _read(self) -> None:
         while True:
-            with contextlib.suppress(OSError):  # The buffer overflowed.
+            try:
                 for datagram in self._socket.waiting():
-                    if self._listeners or b"forged\0" in datagram:
+                    # With nobody listening only forgeries matter, and this test costs less than parsing.
+                    if self._listeners or _FORGED_PREFIX in datagram:
                         for packet in nflog.parse(datagram):
                             self._report(packet)
-                return
+            except OSError:  # The socket's buffer overflowed. It still has the reports that did fit.
+                continue
+            return
 
     def _report(self, packet: nflog.Logged) -> None:
-        if packet.prefix == "forged":
+        if packet.prefix == Cause.FORGED:
             self._forged_packet_dropped(packet)
         if listening := [queue for queue in self._listeners if not queue.full()]:
             drop = self._describe(packet)
@@ -63,30 +70,35 @@ class Drops:
                 queue.put_nowait(drop)
 
     def _describe(self, packet: nflog.Logged) -> Drop:
-        cause, _, way = packet.prefix.partition(" ")
-        client, server, port = packet.source, packet.destination, packet.destination_port
-        if way == "reply":
-            client, server, port = server, client, packet.source_port
-        audit, cause = cause.startswith("audit_"), cause.removeprefix("audit_")
-        owners = [self._plan.directory.owners.get(each) for each in (client, server)]
-        isolated = self._pod_at(server if cause == "ingress" else client) if cause in ("ingress", "egress") else None
-        policies = [policy.key for policy in self._plan.cluster.isolating(isolated, cause)] if isolated else []
-        if cause == "source_range":
+        report = Report.parse(packet.prefix)
+        if report.is_reply:
+            client, server, port = packet.destination, packet.source, packet.source_port
+        else:
+            client, server, port = packet.source, packet.destination, packet.destination_port
+        policies = self._policies(Direction(report.cause), client, server) if report.cause in POLICY_CAUSES else []
+        if report.cause == Cause.SOURCE_RANGE:
             detail = f"outside the source ranges of {self._service(server, Port(packet.protocol, port))}"
         else:
-            detail = _MEANINGS.get(cause) or f"isolated by {', '.join(policies)}"
-        names = [each.pod.key if each else None for each in owners]
+            detail = _MEANINGS.get(report.cause) or f"isolated by {', '.join(policies)}"
         return {
             "time": timestamp("milliseconds"),
-            "from": {"address": client, "pod": names[0]},
-            "to": {"address": server, "pod": names[1]},
+            "from": self._describe_end(client),
+            "to": self._describe_end(server),
             "protocol": packet.protocol.upper(),
             "port": port,
-            "cause": cause,
+            "cause": report.cause,
             "policies": policies,
             "detail": detail,
-            "audit": audit,
+            "audit": report.is_audit,
         }
+
+    def _describe_end(self, address: str) -> dict[str, str | None]:
+        owner = self._plan.directory.owners.get(address)
+        return {"address": address, "pod": owner.pod.key if owner else None}
+
+    def _policies(self, direction: Direction, client: str, server: str) -> list[str]:
+        pod = self._pod_at(direction.own(client, server))
+        return [policy.key for policy in self._plan.cluster.policies_selecting(pod, direction)] if pod else []
 
     def _pod_at(self, address: str) -> Pod | None:
         """The pod whose policies apply at an address: its owner, or the one that routes for it."""
@@ -95,6 +107,9 @@ class Drops:
         return self._plan.policy.forwarders.pod_routing(address) if self._plan.policy else None
 
     def _service(self, address: str, port: Port) -> str:
-        at = self._plan.balancer.frontends.by_key if self._plan.balancer else {}
-        places = (FrontendKey(nets.version(address), each, port) for each in (address, ""))
-        return next((f"Service {at[each].service}" for each in places if each in at), "its Service")
+        frontends = self._plan.balancer.frontends.by_key if self._plan.balancer else {}
+        for frontend_address in (address, ""):  # A frontend on the node's addresses has none of its own.
+            key = FrontendKey(nets.version(address), frontend_address, port)
+            if key in frontends:
+                return f"Service {frontends[key].service}"
+        return "its Service"

@@ -6,9 +6,9 @@ from typing import Any
 from nodegate import __version__
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model import nets
-from nodegate.model.objects import Service
+from nodegate.model.objects import Pod, Service
+from nodegate.model.policy import Direction
 from nodegate.plan.node import NodePlan
-from nodegate.policy.compiler.views import DIRECTIONS
 from nodegate.support import failures
 from nodegate_dataplane.netlink import Netlink
 from nodegate_dataplane.nft.ruleset import label
@@ -103,10 +103,8 @@ def _pods(plan: NodePlan, state: AgentState) -> list[dict[str, Any]]:
                 "name": pod.key,
                 "addresses": [],
                 "heldFor": [],
-                **{
-                    str(direction): [policy.key for policy in plan.cluster.isolating(pod, direction)]
-                    for direction in DIRECTIONS
-                },
+                "egress": _policy_names(plan, pod, Direction.EGRESS),
+                "ingress": _policy_names(plan, pod, Direction.INGRESS),
                 "audit": plan.policy.audits(pod.namespace),
                 "hadAdd": local[address].attachment is not None,
             }
@@ -114,3 +112,7 @@ def _pods(plan: NodePlan, state: AgentState) -> list[dict[str, Any]]:
         entry["addresses"].append(address)
         entry["heldFor"] = sorted({*entry["heldFor"], *state.unconfirmed_nodes.get(address, ())})
     return list(by_uid.values())
+
+
+def _policy_names(plan: NodePlan, pod: Pod, direction: Direction) -> list[str]:
+    return [policy.key for policy in plan.cluster.policies_selecting(pod, direction)]

@@ -13,7 +13,9 @@ from nodegate.model import kinds, nets
 from nodegate.model.cluster import Cluster
 from nodegate.model.directory import AddressDirectory, OwnerChange
 from nodegate.model.objects import Object
+from nodegate.model.policy import Policy
 from nodegate.model.settings import Settings
+from nodegate.policy.compiler.chains import require_supported
 from nodegate.policy.compiler.planner import PolicyPlanner
 from nodegate.policy.dependents import Dependents
 from nodegate.rules.sets import POD_RANGES, PODS, SELF
@@ -47,6 +49,8 @@ class NodePlan:
         old = self.cluster.stores[kind.name].get(key)
         if old == new:
             return False
+        if self.policy and isinstance(new, Policy):
+            require_supported(new)  # Before anything has changed.
         if kind is kinds.NAMESPACE:
             self.follow_owners()  # The peer sets must be current for the old labels before they follow the new.
         self.cluster.apply(kind, key, new)
@@ -100,8 +104,9 @@ class NodePlan:
     def quarantine(self, address: str, nodes: Iterable[str]) -> None:
         """Drop everything between a local address and the pods of these nodes. With no nodes, drop nothing."""
         if self.policy:
-            ranges = nets.merge(span for node in nodes for span in self._pod_addresses_on(node))
-            self.policy.set_quarantine(address, (span for span in ranges if span.version == nets.version(address)))
+            ranges = nets.merge(remote for node in nodes for remote in self._pod_addresses_on(node))
+            version = nets.version(address)
+            self.policy.set_quarantine(address, [remote for remote in ranges if remote.version == version])
 
     def _pod_addresses_on(self, node: str) -> Iterable[nets.Range]:
         if ranges := self.directory.pod_ranges(node):
@@ -165,7 +170,7 @@ class NodePlan:
         ranges = self.directory.own_ranges()
         if ranges != self._pod_ranges:
             self._pod_ranges, self._pod_ranges_changed = ranges, True
-            self.ruleset.put("pod ranges", (Element(POD_RANGES[span.version].id, str(span)) for span in ranges))
+            self.ruleset.put("pod ranges", (Element(POD_RANGES[cidr.version].id, str(cidr)) for cidr in ranges))
             if self.policy:
                 self.policy.pod_ranges_changed()
 

@@ -1,1 +1,1 @@
-"""NetworkPolicy: the plain evaluator, and the planner that turns policies into rules."""
+"""All that derives from the rule model in `model.policy`: verdicts, explanations, the matrix and nftables chains."""

@@ -1,29 +1,52 @@
-"""The plain evaluator: NetworkPolicy as its specification reads, with no nftables in it.
+"""Verdicts on connections, straight from the rule model, with no nftables in them.
 
-It is the oracle of the tests and the engine of `explain` and `matrix`. `side` is the NetworkPolicy tier:
-a tier above it would be asked first, and one below it where no policy isolates.
+`decide` alone turns rules into allowed ports. A single verdict and the matrix both come from it.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple, assert_never
 
-from nodegate.model import nets
 from nodegate.model.cluster import Cluster
-from nodegate.model.objects import PROTOCOLS, Peer, Pod, Policy, Port, Rule
-
-Spans = dict[str, list[tuple[int, int]]]
-EVERY_PORT: Spans = {each: [(0, 65535)] for each in PROTOCOLS}
-
-
-class End(NamedTuple):
-    """One end of a flow. `pod` is None for anything but a pod with its own network; `node` is set for a node."""
-
-    address: str = ""
-    pod: Pod | None = None
-    node: str = ""
+from nodegate.model.objects import Pod, Port
+from nodegate.model.policy import Action, Direction, End, Exemption, Policy, Rule, exemption, rules_in_order
+from nodegate.model.port_set import ALL_PORTS, NO_PORTS, PortSet
 
 
-class Match(NamedTuple):
+class Decision(NamedTuple):
+    allowed: PortSet
+    deciding_rules: list[tuple[Rule, PortSet]]  # Each with the ports on which it has had the last word.
+
+    def rule_deciding(self, port: Port) -> Rule | None:
+        return next((rule for rule, ports in self.deciding_rules if port in ports), None)
+
+
+def decide(rules: Iterable[Rule], server: Pod | None) -> Decision:
+    """Try rules on every port at once. They are those whose peers match the other end, as `rules_in_order` has them."""
+    denied, undecided = NO_PORTS, ALL_PORTS
+    deciding_rules = []
+    for _, rules_of_tier in itertools.groupby(rules, key=lambda rule: rule.tier):
+        passed = NO_PORTS
+        for rule in rules_of_tier:
+            ports = rule.ports_on(server) & undecided
+            undecided -= ports
+            match rule.action:
+                case Action.ALLOW:
+                    deciding_rules.append((rule, ports))
+                case Action.DENY:
+                    deciding_rules.append((rule, ports))
+                    denied |= ports
+                case Action.PASS:
+                    passed |= ports
+                case _:
+                    assert_never(rule.action)
+        undecided |= passed
+    return Decision(ALL_PORTS - denied, deciding_rules)
+
+
+class RuleMatch(NamedTuple):
+    """How one rule of a policy compares with a connection."""
+
     policy: Policy
     number: int  # The rule's place in its list, from 1.
     rule: Rule
@@ -32,22 +55,25 @@ class Match(NamedTuple):
 
 
 class Side(NamedTuple):
-    isolating: list[Policy]
-    rules: list[Match]
-    audit: bool = False
-    exemption: str = ""
+    """The verdict of one direction, with its reasons."""
+
+    allowed: bool
+    exemption: Exemption | None = None
+    audit: bool = False  # Whether a denial is only reported.
+    policies: tuple[Policy, ...] = ()  # Those that select the own end.
+    matches: tuple[RuleMatch, ...] = ()  # One for each of their rules.
+    decided_by: RuleMatch | None = None  # None where isolation has decided, or nothing has.
 
     @property
-    def allowed_by(self) -> Match | None:
-        return next((each for each in self.rules if each.peer_matches and each.port_matches), None)
+    def lets_through(self) -> bool:
+        return self.allowed or self.audit
 
     @property
-    def allowed(self) -> bool:
-        return not self.isolating or self.allowed_by is not None
-
-    @property
-    def nearest_miss(self) -> Match | None:
-        return max(self.rules, key=lambda each: (each.peer_matches, each.port_matches), default=None)
+    def nearest_miss(self) -> RuleMatch | None:
+        """Of the allowing rules that do not match, the closest. The right peer counts for more than the right port."""
+        allowing = [match for match in self.matches if match.rule.action is Action.ALLOW]
+        misses = [match for match in allowing if not (match.peer_matches and match.port_matches)]
+        return max(misses, key=lambda match: (match.peer_matches, match.port_matches), default=None)
 
 
 class Verdict(NamedTuple):
@@ -58,49 +84,41 @@ class Verdict(NamedTuple):
     def allowed(self) -> bool:
         return self.egress.allowed and self.ingress.allowed
 
-
-def peer_selects(cluster: Cluster, peer: Peer, pod: Pod) -> bool:
-    return peer.reaches(pod.namespace, cluster.namespaces.get(pod.namespace)) and peer.pods.matches(pod.labels)
-
-
-def admits(cluster: Cluster, rule: Rule, other: End) -> bool:
-    if rule.anyone or (other.address and nets.within(other.address, rule.blocks)):
-        return True
-    return other.pod is not None and any(peer_selects(cluster, peer, other.pod) for peer in rule.peers)
-
-
-def open_ports(rule: Rule, server: Pod | None) -> Iterator[tuple[str, int, int]]:
-    if not rule.ports:
-        yield from ((each, 0, 65535) for each in PROTOCOLS)
-    for each in rule.ports:
-        if not each.name:
-            yield each.protocol, each.first, each.last
-        elif server and (number := server.port_named(each.name, each.protocol)):
-            yield each.protocol, number, number
-
-
-def side(cluster: Cluster, direction: str, client: End, server: End, port: Port, *, audit: bool = False) -> Side:
-    own, other = (client, server) if direction == "egress" else (server, client)
-    if own.pod is None:
-        return Side([], [], exemption="not a pod")
-    if own.pod is other.pod:
-        return Side([], [], exemption="a pod always reaches itself")
-    if direction == "ingress" and other.node and other.node == own.pod.node:
-        return Side([], [], exemption="a pod's own node always reaches it")
-
-    def opens(rule: Rule) -> bool:
-        spans = open_ports(rule, server.pod)
-        return not rule.ports or any(name == port.protocol and low <= port.number <= high for name, low, high in spans)
-
-    isolating = cluster.isolating(own.pod, direction)
-    rules = [
-        Match(policy, number, rule, admits(cluster, rule, other), opens(rule))
-        for policy in isolating
-        for number, rule in enumerate(policy.rules[direction], 1)
-    ]
-    namespace = cluster.namespaces.get(own.pod.namespace)
-    return Side(isolating, rules, audit or bool(namespace and namespace.audit))
+    @property
+    def lets_through(self) -> bool:
+        """Whether it is allowed, or denied only where audit mode is on."""
+        return self.egress.lets_through and self.ingress.lets_through
 
 
 def evaluate(cluster: Cluster, client: End, server: End, port: Port, *, audit: bool = False) -> Verdict:
-    return Verdict(*(side(cluster, each, client, server, port, audit=audit) for each in ("egress", "ingress")))
+    return Verdict(
+        egress=evaluate_side(cluster, Direction.EGRESS, client, server, port, audit=audit),
+        ingress=evaluate_side(cluster, Direction.INGRESS, client, server, port, audit=audit),
+    )
+
+
+def evaluate_side(
+    cluster: Cluster, direction: Direction, client: End, server: End, port: Port, *, audit: bool = False
+) -> Side:
+    own, other = direction.own(client, server), direction.other(client, server)
+    if exempt := exemption(direction, own, other):
+        return Side(allowed=True, exemption=exempt)
+    assert own.pod, "an end that is no pod is exempt"
+
+    policies = cluster.policies_selecting(own.pod, direction)
+    rules = [rule for rule in rules_in_order(policies, direction) if rule.matches_peer(other, cluster.namespaces)]
+    decision = decide(rules, server.pod)
+
+    matches = [
+        RuleMatch(policy, number, rule, peer_matches=rule in rules, port_matches=port in rule.ports_on(server.pod))
+        for policy in policies
+        for number, rule in enumerate(policy.rules[direction], 1)
+    ]
+    deciding_rule = decision.rule_deciding(port)
+    return Side(
+        allowed=port in decision.allowed,
+        audit=audit or cluster.is_audited(own.pod.namespace),
+        policies=tuple(policies),
+        matches=tuple(matches),
+        decided_by=next((match for match in matches if match.rule is deciding_rule), None),
+    )

@@ -1,96 +1,135 @@
-"""Which ports each workload may open on each other."""
+"""Which ports each workload may open on each other.
 
+It says what the evaluator would say of every pair of pods, without asking about each: one pod stands for its class,
+each peer is matched once against each class, and each combination of rules is decided once.
+"""
+
+import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from nodegate.model import nets
+from msgspec.structs import replace
+
 from nodegate.model.cluster import Cluster
-from nodegate.model.objects import PROTOCOLS, Pod, Rule
+from nodegate.model.objects import MAX_PORT, PROTOCOLS, Pod
+from nodegate.model.policy import Direction, Peer, Rule, exemption, rules_in_order
+from nodegate.model.port_set import ALL_PORTS, PortSet, PortSpan
 
-from .evaluator import EVERY_PORT, End, admits, open_ports
+from .evaluator import decide
+from .pod_classes import PodClass, pod_classes
 
-Ports = tuple[tuple[str, int, int], ...]
-EVERYTHING: Ports = tuple((name, 1, last) for name, spans in EVERY_PORT.items() for _, last in spans)
+type Ports = tuple[PortSpan, ...]
 
-
-def workload_name(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.controller or pod.name}"
-
-
-def end_of(pod: Pod, version: int = 0) -> End:
-    shown = pod.published.addresses if pod.published else pod.addresses
-    address = next((each for each in shown if version in (0, nets.version(each))), "")
-    return End(address, None, pod.node) if pod.host_network else End(address, pod)
+# The matrix leaves out port 0 and the protocols that have no ports.
+_SHOWN_PORTS = PortSet.of(PortSpan(protocol, 1, MAX_PORT) for protocol in PROTOCOLS)
 
 
-def _merged(spans: Iterable[tuple[str, int, int]]) -> Ports:
-    listed = [(name, max(first, 1), last) for name, first, last in spans]
-    return tuple(
-        (name, *span) for name in PROTOCOLS for span in nets.merge_spans(s[1:] for s in listed if s[0] == name)
-    )
+class _Allowance(NamedTuple):
+    """What one class may do in one direction with each other class, which is known by its index."""
+
+    usual: PortSet
+    exceptions: dict[int, PortSet]
 
 
-def _common(one: Ports, other: Ports) -> Ports:
-    if one is EVERYTHING or other is EVERYTHING:
-        return other if one is EVERYTHING else one
-    pairs = ((a[0], max(a[1], b[1]), min(a[2], b[2])) for a in one for b in other if a[0] == b[0])
-    return tuple(each for each in pairs if each[1] <= each[2])
+class _Allowances:
+    def __init__(self, cluster: Cluster, classes: list[PodClass]) -> None:
+        self._cluster = cluster
+        self._classes = classes
+        self._host_network_indexes = [index for index, pod_class in enumerate(classes) if pod_class.end.node]
+        self._indexes_by_peer: dict[Peer, set[int]] = {}
+        self._decided: dict[tuple[tuple[Rule, ...], object], PortSet] = {}
+
+    def of(self, own: PodClass, direction: Direction) -> _Allowance:
+        policies = self._cluster.policies_selecting(own.end.pod, direction) if own.end.pod else []
+        if not policies:
+            return _Allowance(ALL_PORTS, {})
+        allowance = self._by_rules(own, direction, rules_in_order(policies, direction))
+        for index in self._host_network_indexes:
+            if _has_exempt_pair(direction, own, self._classes[index]):
+                allowance.exceptions[index] = ALL_PORTS
+        return allowance
+
+    def _by_rules(self, own: PodClass, direction: Direction, rules: list[Rule]) -> _Allowance:
+        matching = [self._indexes_matching(rule) for rule in rules]
+        # A class is an exception if a rule singles it out, or takes a port's number from it.
+        exceptional: set[int] = set()
+        for rule, indexes in zip(rules, matching, strict=True):
+            if len(indexes) < len(self._classes) or (direction is Direction.EGRESS and rule.has_named_port):
+                exceptional |= indexes
+
+        usual_rules = []
+        rules_by_index: dict[int, list[Rule]] = {index: [] for index in exceptional}
+        for rule, indexes in zip(rules, matching, strict=True):
+            # Rules that differ only in their peers lead to the same decision.
+            without_peers = replace(rule, peers=())
+            if len(indexes) == len(self._classes):
+                usual_rules.append(without_peers)
+            for index in indexes & exceptional:
+                rules_by_index[index].append(without_peers)
+
+        has_named_port = any(rule.has_named_port for rule in rules)
+        own_as_server = own.end.pod if has_named_port and direction is Direction.INGRESS else None
+        other_is_server = has_named_port and direction is Direction.EGRESS
+        exceptions = {}
+        for index, matching_rules in rules_by_index.items():
+            server = self._classes[index].end.pod if other_is_server else own_as_server
+            exceptions[index] = self._allowed_ports(matching_rules, server)
+        return _Allowance(self._allowed_ports(usual_rules, own_as_server), exceptions)
+
+    def _indexes_matching(self, rule: Rule) -> set[int]:
+        namespaces = self._cluster.namespaces
+        indexes: set[int] = set()
+        for peer in rule.peers:
+            if peer not in self._indexes_by_peer:
+                self._indexes_by_peer[peer] = {
+                    index for index, other in enumerate(self._classes) if peer.matches(other.end, namespaces)
+                }
+            indexes |= self._indexes_by_peer[peer]
+        return indexes
+
+    def _allowed_ports(self, rules: list[Rule], server: Pod | None) -> PortSet:
+        key = tuple(rules), server.named_ports if server else ()
+        allowed = self._decided.get(key)
+        if allowed is None:
+            allowed = self._decided[key] = decide(rules, server).allowed
+        return allowed
 
 
-def _distinct(cluster: Cluster) -> tuple[list[str], list[End]]:
-    """One pod for each way in which a workload's pods differ."""
-    blocks = {rule.blocks for each in cluster.policies.values() for rules in each.rules.values() for rule in rules}
-    used = {
-        each.key
-        for policy in cluster.policies.values()
-        for selector in (policy.selector, *(p.pods for rules in policy.rules.values() for r in rules for p in r.peers))
-        for each in selector.requirements
-    }
-    found: dict[tuple[object, ...], tuple[str, End]] = {}
-    for pod in cluster.pods.values():
-        if not pod.finished:
-            end = end_of(pod)
-            labels = frozenset(item for item in pod.labels.items() if item[0] in used)
-            inside = tuple(nets.within(end.address, each) for each in blocks if end.address)
-            found.setdefault((workload_name(pod), labels, pod.named_ports, inside), (workload_name(pod), end))
-    ordered = sorted(found.values(), key=lambda each: each[0])
-    return [name for name, _ in ordered], [end for _, end in ordered]
+def _has_exempt_pair(direction: Direction, own: PodClass, other: PodClass) -> bool:
+    shared_nodes = own.ends_by_node.keys() & other.ends_by_node.keys()
+    return any(exemption(direction, own.ends_by_node[node], other.ends_by_node[node]) for node in shared_nodes)
+
+
+def _allowed_both_ways(egress: PortSet, ingress: PortSet) -> Ports:
+    return (egress & ingress & _SHOWN_PORTS).spans
+
+
+def _union(some: Ports, more: Ports) -> Ports:
+    return PortSet.of(some + more).spans
 
 
 def matrix(cluster: Cluster) -> tuple[list[str], dict[tuple[str, str], Ports]]:
-    """Return the workloads, and for each allowed pair the ports that any of their pods may use."""
-    names, ends = _distinct(cluster)
-    admitted: dict[Rule, list[int]] = {}
-    opened: dict[tuple[Rule, object], Ports] = {}
+    """Return the workloads, and for each allowed pair of different ones the ports that any of their pods may use."""
+    classes = pod_classes(cluster)
+    workloads = [pod_class.workload for pod_class in classes]
+    allowances = _Allowances(cluster, classes)
+    ingress = [allowances.of(server, Direction.INGRESS) for server in classes]
+    # There can be a million pairs, but they have few different sets of ports.
+    allowed_both_ways, union = functools.cache(_allowed_both_ways), functools.cache(_union)
 
-    def allowances(own: End, direction: str) -> dict[int, Ports] | None:
-        """What a pod's policies allow with each other end; None where none isolates it."""
-        policies = cluster.isolating(own.pod, direction) if own.pod else []
-        found: dict[int, Ports] = {}
-        for rule in {rule for policy in policies for rule in policy.rules[direction]}:
-            if rule not in admitted:
-                admitted[rule] = [index for index, other in enumerate(ends) if admits(cluster, rule, other)]
-            by_name = direction == "egress" and any(each.name for each in rule.ports)
-            ports = ports_of(rule, own.pod)
-            for index in admitted[rule]:
-                these = ports_of(rule, ends[index].pod) if by_name else ports
-                found[index] = _merged(found[index] + these) if found.get(index, these) != these else these
-        return found if policies else None
-
-    def ports_of(rule: Rule, server: Pod | None) -> Ports:
-        key = rule, server and server.named_ports
-        if key not in opened:
-            opened[key] = _merged(open_ports(rule, server))
-        return opened[key]
-
-    ingress = [allowances(each, "ingress") for each in ends]
     allowed: dict[tuple[str, str], Ports] = {}
-    for client, end in enumerate(ends):
-        egress = allowances(end, "egress")
-        for server in range(len(ends)) if egress is None else sorted(egress):
-            admitting = ingress[server]
-            ports = EVERYTHING if admitting is None else admitting.get(client)
-            if ports and egress is not None:
-                ports = _common(ports, egress[server])
-            if ports and (pair := (names[client], names[server]))[0] != pair[1]:
-                allowed[pair] = _merged(allowed[pair] + ports) if pair in allowed else ports
-    return list(dict.fromkeys(names)), allowed
+    for client_index, client in enumerate(workloads):
+        usual_egress, egress_exceptions = allowances.of(classes[client_index], Direction.EGRESS)
+        server_indexes: Iterable[int] = range(len(classes)) if usual_egress else sorted(egress_exceptions)
+        for server_index in server_indexes:
+            server, server_allowance = workloads[server_index], ingress[server_index]
+            ingress_ports = server_allowance.exceptions.get(client_index, server_allowance.usual)
+            if not ingress_ports.spans or server == client:
+                continue
+            egress_ports = egress_exceptions.get(server_index, usual_egress)
+            is_unrestricted = egress_ports is ALL_PORTS and ingress_ports is ALL_PORTS
+            ports = _SHOWN_PORTS.spans if is_unrestricted else allowed_both_ways(egress_ports, ingress_ports)
+            if ports:
+                pair = client, server
+                allowed[pair] = union(allowed[pair], ports) if pair in allowed else ports
+    return list(dict.fromkeys(workloads)), allowed

@@ -1,4 +1,4 @@
-"""The labels, causes and set names that the policy rules and the load balancer's rules share."""
+"""The labels, expressions and sets that the policy rules and the load balancer's rules share."""
 
 from nodegate.model.nets import VERSIONS
 from nodegate_dataplane.nft.ruleset import Set
@@ -8,27 +8,35 @@ BALANCED = 97  # Our rules chose the flow's backend.
 MASQUERADE = 98
 MARKED_BY_OTHERS = 99  # It stays off the fast path.
 
+# All of these are by IP version.
 IP = {4: "ip", 6: "ip6"}
 ADDRESS = {4: "ipv4_addr", 6: "ipv6_addr"}
 # The real ends of a flow, after DNAT and before SNAT, whichever way the packet goes.
-CLIENT = {each: f"ct original {IP[each]} saddr" for each in VERSIONS}
-SERVER = {each: f"ct reply {IP[each]} saddr" for each in VERSIONS}
-
-CAUSES = ("ingress", "egress", "source_range", "unknown", "forged", "held", "untracked", "not_addressed")
-AUDITED = ("audit_ingress", "audit_egress")
+CLIENT = {version: f"ct original {IP[version]} saddr" for version in VERSIONS}
+SERVER = {version: f"ct reply {IP[version]} saddr" for version in VERSIONS}
 
 
 def address_sets(name: str, *options: str, adding: bool = False, removing: bool = False) -> dict[int, Set]:
-    """One set of addresses for each family. The flags say which change can forbid a flow."""
+    """One set of addresses for each IP version. The flags say which change can forbid a flow."""
     return {
-        each: Set(f"{name}{each}", (ADDRESS[each],), options=options, adding_forbids=adding, removing_forbids=removing)
-        for each in VERSIONS
+        version: Set(
+            f"{name}{version}", (ADDRESS[version],), options=options, adding_forbids=adding, removing_forbids=removing
+        )
+        for version in VERSIONS
     }
 
 
-PODS = address_sets("pods", removing=True)
-POD_RANGES = address_sets("pod_ranges", "flags interval", adding=True)
-SELF = {each: Set(f"self{each}", (ADDRESS[each],) * 2) for each in VERSIONS}
+def address_pair_sets(name: str, *options: str) -> dict[int, Set]:
+    """One set of pairs of addresses for each IP version."""
+    return {
+        version: Set(f"{name}{version}", (ADDRESS[version], ADDRESS[version]), options=options) for version in VERSIONS
+    }
+
+
+PODS = address_sets("pods", removing=True)  # The addresses that local pods own.
+POD_RANGES = address_sets("pod_ranges", "flags interval", adding=True)  # This node's pod CIDRs.
+# Each address of `PODS`, paired with itself, because nft cannot compare two fields of a packet.
+SELF = address_pair_sets("pod_to_itself")
 
 
 def constant(value: int) -> str:

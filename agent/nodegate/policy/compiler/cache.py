@@ -9,10 +9,9 @@ import random
 from collections.abc import Collection, Iterator
 
 from nodegate.model.nets import VERSIONS
+from nodegate.model.policy import Direction
 from nodegate.rules.sets import ADDRESS, CLIENT, SERVER, constant
 from nodegate_dataplane.nft.ruleset import Chain, Part, Set
-
-from .views import DIRECTIONS
 
 # A lookup in the cache costs about as much as this many of a policy's comparisons.
 WORTHWHILE_ABOVE = 8
@@ -28,21 +27,22 @@ class VerdictCache:
     def forget(self) -> None:
         self.generation = (self.generation + 1) % _GENERATIONS
 
-    def parts(self, cached_directions: Collection[str]) -> Iterator[Part]:
-        for direction in DIRECTIONS:
+    def parts(self, cached_directions: Collection[Direction]) -> Iterator[Part]:
+        for direction in Direction:
             if direction in cached_directions:
                 yield from self._cached(direction)
             else:
                 yield Chain(f"allow_{direction}", ("accept",))
 
-    def _cached(self, direction: str) -> Iterator[Part]:
+    def _cached(self, direction: Direction) -> Iterator[Part]:
         lookups, additions = [], []
         for protocol in ("tcp", "udp"):
             for version in VERSIONS:
                 fields = ("integer", ADDRESS[version], ADDRESS[version], "inet_service")
-                yield (target := Set(f"allowed_{direction}_{protocol}{version}", fields, options=_OPTIONS))
+                target = Set(f"allowed_{direction}_{protocol}{version}", fields, options=_OPTIONS)
+                yield target
                 key = f"{constant(self.generation)} . {CLIENT[version]} . {SERVER[version]} . ct reply proto-src"
                 lookups.append(f"meta l4proto {protocol} {key} @{target.name} accept")
                 additions.append(f"meta l4proto {protocol} add @{target.name} {{ {key} }}")
-        yield Chain(f"recall_{direction}", tuple(lookups))
+        yield Chain(f"accept_cached_{direction}", tuple(lookups))
         yield Chain(f"allow_{direction}", (*additions, "accept"))

@@ -1,4 +1,4 @@
-"""Turns policies into rules. Only what selects a local pod reaches the kernel."""
+"""Keeps the policy rules in step with the cluster. Only what selects a local pod reaches the kernel."""
 
 import itertools
 from collections import Counter
@@ -7,28 +7,35 @@ from typing import NamedTuple
 
 from nodegate.model import nets
 from nodegate.model.directory import AddressDirectory, Owner
-from nodegate.model.objects import Namespace, Policy, Selector
+from nodegate.model.label_selector import Selector
+from nodegate.model.objects import Attachment, Namespace
+from nodegate.model.policy import Direction, Policy
 from nodegate.model.settings import Settings
 from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Ruleset
 
-from . import cache, chains, dispatch, forwarding, interfaces
-from .chains import PolicyChain, Use, pod_chain
-from .groups import Group, Groups
-from .views import DIRECTIONS, ON_LINK, UNICAST, View
+from . import bridge, cache, chains, checks, conntrack_helpers, dispatch, forwarding_sets, interfaces, untracked
+from .chains import ChainKey, PolicyChain, pod_chain
+from .forwarders import Forwarders
+from .pod_sets import PodSet, PodSets
+from .views import ON_LINK, UNICAST, View
 
 
 class _Outline(NamedTuple):
-    """All of a policy that a pod's own chains depend on."""
+    """All of a policy that a pod's own chains depend on. Any other change touches only the policy's chains."""
 
     selector: Selector
-    directions: dict[str, tuple[int, bool]]  # Its cost, and whether it admits anything on the link.
+    costs: dict[Direction, int]
+    on_link_directions: set[Direction]
 
 
 def _outline(policy: Policy | None) -> _Outline | None:
     if policy is None:
         return None
-    directions = {way: (chains.cost(policy, way), bool(chains.on_link_rules(policy, way))) for way in policy.rules}
-    return _Outline(policy.selector, directions)
+    return _Outline(
+        policy.selector,
+        costs={direction: chains.cost(policy, direction) for direction in policy.rules},
+        on_link_directions={direction for direction in policy.rules if chains.on_link_rules(policy, direction)},
+    )
 
 
 class _AddressPlan:
@@ -36,97 +43,129 @@ class _AddressPlan:
 
     def __init__(self) -> None:
         self.parts: list[Part] = []
-        self.uses: list[Use] = []
-        self.cached_directions: list[str] = []
+        self.policy_chains: list[ChainKey] = []
+        self.cached_directions: list[Direction] = []
+
+    def jumps_to(self, policies: Iterable[Policy], direction: Direction, view: View) -> list[str]:
+        """Return the rules that jump to these policies' chains, and note that the address needs those."""
+        keys = [ChainKey(policy.key, direction, view) for policy in policies]
+        self.policy_chains += keys
+        return [f"jump {key.chain_name}" for key in keys]
 
 
 class PolicyPlanner:
+    """Each event only notes what has become stale. `settle` plans that."""
+
     def __init__(self, settings: Settings, directory: AddressDirectory, ruleset: Ruleset) -> None:
-        self.forwarders = forwarding.Forwarders(directory, ruleset)
+        self.forwarders = Forwarders(directory, ruleset)
         self.cache = cache.VerdictCache()
         self._settings = settings
         self._directory = directory
         self._cluster = directory.cluster
         self._ruleset = ruleset
-        self._groups = Groups(directory, ruleset)
+        self._pod_sets = PodSets(directory, ruleset)
         self._plans: dict[str, _AddressPlan] = {}  # By local address.
-        self._users: Counter[Use] = Counter()
-        self._cache_users: Counter[str] = Counter()  # By direction.
-        self._groups_of: dict[Use, set[Group]] = {}
-        self._held: set[str] = set()
+        self._chain_users: Counter[ChainKey] = Counter()
+        self._cache_users: Counter[Direction] = Counter()
+        self._planned_chains: dict[ChainKey, set[PodSet]] = {}  # Each with the sets that it uses.
+        self._quarantined: set[str] = set()
         self._vacated: set[str] = set()
         self._stale_addresses: set[str] = set()
-        self._stale_uses: set[Use] = set()
-        ruleset.put("judge", dispatch.parts())
-        ruleset.put("dispatch", dispatch.dispatch(has_forwarders=False))
+        self._stale_chains: set[ChainKey] = set()
+        ruleset.put("policy", (*dispatch.sets(), *conntrack_helpers.parts(), *untracked.parts(), *checks.parts()))
+        self._plan_dispatch()
         self.forget_verdicts()
 
     def audits(self, namespace: str) -> bool:
-        found = self._cluster.namespaces.get(namespace)
-        return self._settings.audit or bool(found and found.audit)
+        return self._settings.audit or self._cluster.is_audited(namespace)
 
     def address_changed(self, address: str, old: Owner | None) -> None:
-        self._groups.address_changed(address, old)
+        self._pod_sets.address_changed(address, old)
         self.forwarders.address_changed(address)
         if address in self._plans or address in self._directory.local:
             self._stale_addresses.add(address)
 
     def namespace_changed(self, name: str, old: Namespace | None) -> None:
-        self._groups.namespace_changed(name, old)
+        self._pod_sets.namespace_changed(name, old)
         self.forwarders.namespace_changed()
-        self._stale_addresses.update(a for a, each in self._directory.local.items() if each.pod.namespace == name)
+        for address, owner in self._directory.local.items():
+            if owner.pod.namespace == name:
+                self._stale_addresses.add(address)
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
+        has_new_outline = _outline(old) != _outline(new)
         for policy in filter(None, (old, new)):
-            self._stale_uses.update(Use(policy.key, way, view) for way in policy.rules for view in (*UNICAST, ON_LINK))
-        if _outline(old) != _outline(new):
-            for policy in filter(None, (old, new)):
-                self._stale_addresses.update(a for a, each in self._directory.local.items() if policy.selects(each.pod))
+            for direction, view in itertools.product(policy.rules, (*UNICAST, ON_LINK)):
+                self._stale_chains.add(ChainKey(policy.key, direction, view))
+            if has_new_outline:
+                for address, owner in self._directory.local.items():
+                    if policy.selects(owner.pod):
+                        self._stale_addresses.add(address)
 
     def pod_ranges_changed(self) -> None:
         self._stale_addresses.update(self._directory.local)
 
     def set_quarantine(self, address: str, ranges: Iterable[nets.Range]) -> None:
         """Drop all between a local address and these ranges."""
-        elements = [Element(dispatch.HELD[span.version].id, f"{address} . {span}") for span in ranges]
-        self._ruleset.put(("held", address), elements)
-        self._set_membership(self._held, address, bool(elements))
+        elements = [Element(checks.QUARANTINE[remote.version].id, f"{address} . {remote}") for remote in ranges]
+        self._ruleset.put(("quarantine", address), elements)
+        self._set_membership(self._quarantined, address, bool(elements))
 
     def set_vacated(self, address: str, is_vacated: bool) -> None:
-        """The gate sees only a flow's first packet. A vacated address has it see all, until its flows are cleared."""
+        """`check_known_pods` sees only a flow's first packet. Of a vacated address's flows, it must see every one."""
         self._set_membership(self._vacated, address, is_vacated)
 
     def forget_verdicts(self) -> None:
         self.cache.forget()
-        self._ruleset.put("cache", self.cache.parts(+self._cache_users))
+        self._ruleset.put("cache", self.cache.parts(self._cached_directions()))
 
     def settle(self) -> None:
-        if rerouted := self.forwarders.settle():
-            self._ruleset.put("dispatch", dispatch.dispatch(has_forwarders=bool(self.forwarders.ranges)))
-            self._stale_addresses.update(a for a, owner in self._directory.local.items() if owner.pod.uid in rerouted)
-        cached_before = set(+self._cache_users)
+        if rerouted_uids := self.forwarders.settle():
+            self._plan_dispatch()
+            for address, owner in self._directory.local.items():
+                if owner.pod.uid in rerouted_uids:
+                    self._stale_addresses.add(address)
+        cached_before = self._cached_directions()
         while self._stale_addresses:
             self._plan_address(self._stale_addresses.pop())
-        leaving: list[Group] = []
-        for use in self._stale_uses:
-            leaving += self._groups_of.pop(use, ())
-            chain = PolicyChain(self._cluster.policies[use.policy], use) if self._users[use] else None
-            self._ruleset.put(use, chain.parts if chain else ())
-            if chain:
-                self._groups_of[use] = chain.groups
-                self._groups.acquire(chain.groups)
-            else:
-                self._users.pop(use, None)
-        self._groups.release(leaving)
-        self._stale_uses.clear()
-        cached = set(+self._cache_users)
+        self._plan_stale_chains()
+        cached = self._cached_directions()
         if cached != cached_before or (cached and self._ruleset.may_forbid):
             self.forget_verdicts()
 
+    def _cached_directions(self) -> set[Direction]:
+        return {direction for direction, users in self._cache_users.items() if users}
+
     def _set_membership(self, addresses: set[str], address: str, is_member: bool) -> None:
-        if is_member != (address in addresses):
-            addresses ^= {address}
-            self._stale_addresses.add(address)
+        if is_member == (address in addresses):
+            return
+        if is_member:
+            addresses.add(address)
+        else:
+            addresses.remove(address)
+        self._stale_addresses.add(address)
+
+    def _plan_dispatch(self) -> None:
+        """These chains have more to do while a pod routes for others."""
+        has_forwarders = bool(self.forwarders.ranges)
+        known_pods = checks.check_known_pods(has_forwarders=has_forwarders)
+        self._ruleset.put("dispatch", (*dispatch.chains(has_forwarders=has_forwarders), known_pods))
+
+    def _plan_stale_chains(self) -> None:
+        # The old sets are released last, so that one which is still wanted is not emptied and filled again.
+        old_pod_sets: list[PodSet] = []
+        for key in self._stale_chains:
+            old_pod_sets += self._planned_chains.pop(key, ())
+            if self._chain_users[key]:
+                chain = PolicyChain(self._cluster.policies[key.policy], key)
+                self._ruleset.put(key, chain.parts)
+                self._planned_chains[key] = chain.pod_sets
+                self._pod_sets.acquire(chain.pod_sets)
+            else:
+                self._ruleset.put(key, ())
+                self._chain_users.pop(key, None)
+        self._pod_sets.release(old_pod_sets)
+        self._stale_chains.clear()
 
     def _plan_address(self, address: str) -> None:
         old, new = self._plans.pop(address, None) or _AddressPlan(), _AddressPlan()
@@ -134,58 +173,71 @@ class PolicyPlanner:
             self._plans[address] = new
             self._plan_pod(new, address, owner)
         elif address in self._vacated:
-            for direction, view in itertools.product(DIRECTIONS, UNICAST):
-                new.parts += dispatch.leading(address, direction, view, "jump gate")
-        self._users.update(new.uses)
-        self._users.subtract(old.uses)
+            for direction, view in itertools.product(Direction, UNICAST):
+                new.parts += dispatch.elements(address, direction, view, f"jump {checks.CHECK_KNOWN_PODS}")
+        self._chain_users.update(new.policy_chains)
+        self._chain_users.subtract(old.policy_chains)
         self._cache_users.update(new.cached_directions)
         self._cache_users.subtract(old.cached_directions)
-        self._stale_uses.update(u for u in old.uses + new.uses if bool(self._users[u]) != (u in self._groups_of))
+        for key in old.policy_chains + new.policy_chains:
+            is_needed = self._chain_users[key] > 0
+            if is_needed != (key in self._planned_chains):
+                self._stale_chains.add(key)
         self._ruleset.put(("policy", address), new.parts)
 
     def _plan_pod(self, plan: _AddressPlan, address: str, owner: Owner) -> None:
-        attachment, audit = owner.attachment, self.audits(owner.pod.namespace)
-        enforced: list[str] = []
-        on_link: dict[str, Chain] = {}
-        for direction in DIRECTIONS:
-            policies = self._cluster.isolating(owner.pod, direction)
+        audit = self.audits(owner.pod.namespace)
+        enforced: dict[Direction, list[Policy]] = {}
+        for direction in Direction:
+            policies = self._cluster.policies_selecting(owner.pod, direction)
             for view in UNICAST:
-                rules = ["jump hold"] if address in self._held else []
-                rules += self._verdict_rules(plan, policies, direction, view, audit) if policies else ()
+                rules = [f"jump {checks.CHECK_QUARANTINE}"] if address in self._quarantined else []
+                if policies:
+                    rules += self._verdict_rules(plan, policies, direction, view, audit=audit)
                 if rules:
-                    plan.parts += self._dispatching(address, owner, direction, view, pod_chain(direction, view, rules))
-            if not policies or audit:
-                continue
-            enforced.append(direction)
-            plan.parts.append(Element(dispatch.ISOLATED[direction][nets.version(address)].id, address))
-            uses = [Use(p.key, direction, ON_LINK) for p in policies if chains.on_link_rules(p, direction)]
-            if uses and attachment and attachment.host_interface and attachment.bridge:
-                plan.uses += uses
-                on_link[direction] = pod_chain(direction, ON_LINK, [f"jump {use.chain_name}" for use in uses])
-        if attachment and attachment.host_interface:
-            plan.parts += interfaces.parts(attachment, address, enforced, on_link)
-            if attachment.bridge_is_private and not nets.within(address, self._directory.own_ranges()):
-                plan.parts.append(Element(dispatch.GATED_LINKS.id, f'"{attachment.bridge}"'))
+                    plan.parts += self._dispatch_to(pod_chain(direction, view, rules), address, owner, direction, view)
+            if policies and not audit:
+                enforced[direction] = policies
+                plan.parts.append(Element(dispatch.ISOLATED[direction][nets.version(address)].id, address))
+        if owner.attachment and owner.attachment.host_interface:
+            self._plan_interface(plan, address, owner.attachment, enforced)
+
+    def _plan_interface(
+        self, plan: _AddressPlan, address: str, attachment: Attachment, enforced: dict[Direction, list[Policy]]
+    ) -> None:
+        if attachment.bridge:
+            on_link: dict[Direction, Chain] = {}
+            for direction, policies in enforced.items():
+                if relevant := [policy for policy in policies if chains.on_link_rules(policy, direction)]:
+                    on_link[direction] = pod_chain(direction, ON_LINK, plan.jumps_to(relevant, direction, ON_LINK))
+            plan.parts += bridge.pod_parts(attachment, address, enforced, on_link)
+        else:
+            plan.parts += interfaces.routed_pod_parts(attachment, address, enforced)
+        if attachment.bridge_is_private and not nets.within(address, self._directory.own_ranges()):
+            plan.parts.append(Element(checks.POD_ONLY_BRIDGES.id, f'"{attachment.bridge}"'))
 
     def _verdict_rules(
-        self, plan: _AddressPlan, policies: list[Policy], direction: str, view: View, audit: bool
+        self, plan: _AddressPlan, policies: list[Policy], direction: Direction, view: View, *, audit: bool
     ) -> list[str]:
-        uses = [Use(policy.key, direction, view) for policy in policies]
-        plan.uses += uses
-        rules = [*(f"jump {use.chain_name}" for use in uses), "jump always_allowed"]
-        rules += (f"jump audit_{direction}", f"goto allow_{direction}") if audit else (f"goto deny_{direction}",)
+        """The rules of an isolated pod's chain. The last is the rule model's `DEFAULT_DENY`."""
+        rules = []
         # In audit mode the cache keeps a flow from being reported for each of its packets.
         if audit or sum(chains.cost(policy, direction) for policy in policies) > cache.WORTHWHILE_ABOVE:
             plan.cached_directions.append(direction)
-            rules.insert(0, f"ct status confirmed jump recall_{direction}")
-        return rules
+            rules.append(f"ct status confirmed jump accept_cached_{direction}")
+        rules += plan.jumps_to(policies, direction, view)
+        rules.append("jump always_allowed")
+        if audit:
+            return [*rules, f"jump audit_{direction}", f"goto allow_{direction}"]
+        return [*rules, f"goto deny_{direction}"]
 
-    def _dispatching(self, address: str, owner: Owner, direction: str, view: View, chain: Chain) -> Iterator[Part]:
+    def _dispatch_to(
+        self, chain: Chain, address: str, owner: Owner, direction: Direction, view: View
+    ) -> Iterator[Part]:
         """The chain, and the elements that lead to it from the pod's address and from the ranges that it routes for."""
         verdict = f"jump {chain.name}"
         yield chain
-        yield from dispatch.leading(address, direction, view, verdict)
-        if attachment := owner.attachment:
-            for span in self.forwarders.ranges.get(owner.pod.uid, ()):
-                target = forwarding.POD_CHAINS[direction, view, span.version]
-                yield Element(target.id, f'"{attachment.bridge or attachment.host_interface}" . {span}', verdict)
+        yield from dispatch.elements(address, direction, view, verdict)
+        ranges = self.forwarders.ranges.get(owner.pod.uid)
+        if ranges and owner.attachment:
+            yield from forwarding_sets.dispatch_elements(owner.attachment, ranges, direction, view, verdict)

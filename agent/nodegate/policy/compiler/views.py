@@ -5,41 +5,40 @@ Policy is judged on every packet, after DNAT and before SNAT, where its own addr
 
 from typing import NamedTuple
 
+from nodegate.model.policy import Direction
 from nodegate.rules.sets import IP
 
-DIRECTIONS = ("egress", "ingress")
 
-
-class End(NamedTuple):
+class Fields(NamedTuple):
     """The fields of a packet that show one end of its flow."""
 
     address_field: str
-    port_field: str
-    link: str
+    port: str
+    interface: str
 
     def address(self, version: int) -> str:
         return f"{IP[version]} {self.address_field}"
 
 
-_SENDER, _RECEIVER = End("saddr", "sport", "iifname"), End("daddr", "dport", "oifname")
+SENDER = Fields("saddr", "sport", "iifname")
+RECEIVER = Fields("daddr", "dport", "oifname")
 
 
 class View(NamedTuple):
     name: str
     family: str
-    client: End
-    server: End
+    client: Fields
+    server: Fields
 
-    def own(self, direction: str) -> End:
-        """The end whose policies apply in this direction."""
-        return self.client if direction == "egress" else self.server
+    def own(self, direction: Direction) -> Fields:
+        return direction.own(self.client, self.server)
 
-    def other(self, direction: str) -> End:
-        return self.server if direction == "egress" else self.client
+    def other(self, direction: Direction) -> Fields:
+        return direction.other(self.client, self.server)
 
 
-REQUESTS = View("requests", "inet", _SENDER, _RECEIVER)
-REPLIES = View("replies", "inet", _RECEIVER, _SENDER)
-# Multicast, broadcast and link-local packets. Their addresses name no pod, so a pod is known by its bridge port.
-ON_LINK = View("on_link", "bridge", _SENDER, _RECEIVER)
+REQUESTS = View("requests", "inet", client=SENDER, server=RECEIVER)
+REPLIES = View("replies", "inet", client=RECEIVER, server=SENDER)
+# Multicast, broadcast and link-local packets. Their addresses name no pod, so a pod is known by its interface.
+ON_LINK = View("on_link", "bridge", client=SENDER, server=RECEIVER)
 UNICAST = (REQUESTS, REPLIES)

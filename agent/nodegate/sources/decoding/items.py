@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from nodegate.model import kinds
-from nodegate.model.objects import Object, Policy, Selector
+from nodegate.model.objects import Object
 
-from . import wire
+from . import read_policy, wire
 from .readers import READERS
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,6 @@ def decode(kind: kinds.Kind, raw: bytes | msgspec.Raw) -> Item:
 
 def _stand_in(kind: kinds.Kind, key: str, error: Exception) -> Object | None:
     if kind is kinds.POLICY:
-        # What it selects is unknown, so it isolates every pod of its namespace and allows nothing.
-        return Policy(key=key, selector=Selector(), rules={"ingress": (), "egress": ()}, problem=str(error))
+        return read_policy.unreadable_policy(key, error)
     log.error("%s %s is left out, because it cannot be read: %s", kind.name, key, error)
     return None

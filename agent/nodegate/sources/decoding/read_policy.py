@@ -1,73 +1,121 @@
-"""NetworkPolicies from their wire form, with the API server's defaulting."""
+"""Translates a NetworkPolicy into the rule model, with the API server's defaulting."""
 
 import re
+from collections.abc import Sequence
 
 from nodegate.model import nets
-from nodegate.model.objects import Peer, Policy, PortRange, Requirement, Rule, Selector
+from nodegate.model.label_selector import Operator, Requirement, Selector
+from nodegate.model.policy import (
+    Action,
+    AddressRanges,
+    Anyone,
+    AnyPort,
+    Direction,
+    NamedPort,
+    Peer,
+    Pods,
+    Policy,
+    PortRange,
+    Ports,
+    Rule,
+    Tier,
+)
 
 from . import wire
 from .read_core import protocol
 
+_POLICY_TYPES = {"Ingress": Direction.INGRESS, "Egress": Direction.EGRESS}
 _PORT_NAME = re.compile(r"(?=.*[a-z])[a-z0-9-]{1,15}")
 
 
 def policy(source: wire.Policy) -> Policy:
     """A policy that cannot be understood isolates, allows nothing, and says why in `problem`."""
     spec, metadata = source.spec, source.metadata
-    types = spec.policy_types or ["Ingress", *(["Egress"] if spec.egress else [])]
-    known = set(types) <= {"Ingress", "Egress"}
-    listed: dict[str, list[wire.IngressRule] | list[wire.EgressRule]] = {
-        "Ingress": spec.ingress or [],
-        "Egress": spec.egress or [],
-    }
-    isolated = [each for each in listed if each in types or not known]
-    pods = Selector()
+    types = spec.policy_types or (["Ingress", "Egress"] if spec.egress else ["Ingress"])
+    has_unknown_type = not set(types) <= _POLICY_TYPES.keys()
+    directions = [direction for name, direction in _POLICY_TYPES.items() if name in types or has_unknown_type]
+    subject = Selector()
     try:
-        pods = selector(spec.pod_selector)
-        if not known:
+        subject = _selector(spec.pod_selector)
+        if has_unknown_type:
             raise ValueError(f"policyTypes {types} holds something other than Ingress and Egress")
-        rules = {way.lower(): tuple(_rule(each, metadata.namespace) for each in listed[way]) for way in isolated}
+        rules = {direction: _rules(spec, direction, metadata.namespace) for direction in directions}
     except ValueError as error:
-        return Policy(key=metadata.key, selector=pods, rules={way.lower(): () for way in isolated}, problem=str(error))
-    return Policy(key=metadata.key, selector=pods, rules=rules)
+        return Policy(key=metadata.key, selector=subject, rules=dict.fromkeys(directions, ()), problem=str(error))
+    return Policy(key=metadata.key, selector=subject, rules=rules)
 
 
-def selector(source: wire.Selector | None) -> Selector:
+def unreadable_policy(key: str, error: Exception) -> Policy:
+    """What it selects is unknown, so it isolates every pod of its namespace and allows nothing."""
+    return Policy(key=key, selector=Selector(), rules=dict.fromkeys(Direction, ()), problem=str(error))
+
+
+def _selector(source: wire.Selector | None) -> Selector:
     if source is None:
         return Selector()
-    found = {Requirement(key, "In", (value,)) for key, value in (source.match_labels or {}).items()}
-    for each in source.match_expressions or ():
-        if each.operator not in (("In", "NotIn") if each.values else ("Exists", "DoesNotExist")):
-            raise ValueError(
-                f"operator {each.operator!r} on {each.key!r}: use In or NotIn with values, "
-                "or Exists or DoesNotExist without"
-            )
-        found.add(Requirement(each.key, each.operator, tuple(sorted(set(each.values or ())))))
-    return Selector(tuple(sorted(found)))
+    requirements = {Requirement(key, Operator.IN, (value,)) for key, value in (source.match_labels or {}).items()}
+    requirements.update(map(_requirement, source.match_expressions or ()))
+    return Selector(tuple(sorted(requirements)))
+
+
+def _requirement(source: wire.Expression) -> Requirement:
+    operators = (Operator.IN, Operator.NOT_IN) if source.values else (Operator.EXISTS, Operator.DOES_NOT_EXIST)
+    if source.operator not in operators:
+        raise ValueError(
+            f"operator {source.operator!r} on {source.key!r}: use In or NotIn with values, "
+            "or Exists or DoesNotExist without"
+        )
+    return Requirement(source.key, Operator(source.operator), tuple(sorted(set(source.values or ()))))
+
+
+def _rules(spec: wire.PolicySpec, direction: Direction, namespace: str) -> tuple[Rule, ...]:
+    sources: Sequence[wire.IngressRule | wire.EgressRule] | None
+    sources = spec.ingress if direction is Direction.INGRESS else spec.egress
+    return tuple(_rule(source, namespace) for source in sources or ())
 
 
 def _rule(source: wire.IngressRule | wire.EgressRule, namespace: str) -> Rule:
-    peers, blocks = set(), []
-    for each in source.peers or ():
-        if each is None or bool(each.ip_block) == bool(each.pod_selector or each.namespace_selector):
+    """In a NetworkPolicy, a list of peers or of ports that is absent or empty restricts nothing."""
+    peers = _peers(source.peers, namespace) if source.peers else (Anyone(),)
+    ports = tuple(map(_ports, source.ports)) if source.ports else (AnyPort(),)
+    return Rule(peers, ports, Action.ALLOW, Tier.NETWORK_POLICY)
+
+
+def _peers(sources: list[wire.Peer | None], own_namespace: str) -> tuple[Peer, ...]:
+    """Sorted, and with all ipBlocks as one peer, so that the order in which they are written changes no chain."""
+    pods: set[Pods] = set()
+    ranges: list[nets.Range] = []
+    for source in sources:
+        if source is None or bool(source.ip_block) == bool(source.pod_selector or source.namespace_selector):
             raise ValueError("a peer needs either an ipBlock, or a podSelector, a namespaceSelector or both")
-        if each.ip_block:
-            blocks += nets.subtract(nets.Range.parse(each.ip_block.cidr), nets.parse_list(each.ip_block.holes or ()))
+        if block := source.ip_block:
+            ranges += nets.subtract(nets.Range.parse(block.cidr), nets.parse_list(block.holes or ()))
+        elif source.namespace_selector:
+            pods.add(Pods(_selector(source.namespace_selector), _selector(source.pod_selector)))
         else:
-            own = "" if each.namespace_selector else namespace
-            peers.add(Peer(own, selector(each.namespace_selector), selector(each.pod_selector)))
-    ports = tuple(_ports(each) for each in source.ports or ())
-    return Rule(not source.peers, tuple(sorted(peers)), nets.merge(blocks), ports)
+            pods.add(Pods(own_namespace, _selector(source.pod_selector)))
+    peers: list[Peer] = [*sorted(pods, key=_order_of_pods)]
+    if ranges:
+        peers.append(AddressRanges(nets.merge(ranges)))
+    return tuple(peers)
 
 
-def _ports(source: wire.PolicyPort) -> PortRange:
-    name, first, last = protocol(source.protocol), source.port, source.end_port
-    if isinstance(first, int):
-        if not 0 < first <= (first if last is None else last):
-            raise ValueError(f"port {first} is 0, or above its endPort")
-        return PortRange(name, first, last or first)
-    if last is not None:
+def _order_of_pods(pods: Pods) -> tuple[bool, str | Selector, Selector]:
+    # The first part keeps a namespace's name from being compared with a selector.
+    return isinstance(pods.namespace, str), pods.namespace, pods.selector
+
+
+def _ports(source: wire.PolicyPort) -> Ports:
+    port_protocol = protocol(source.protocol)
+    if isinstance(source.port, int):
+        last = source.port if source.end_port is None else source.end_port
+        if not 0 < source.port <= last:
+            raise ValueError(f"port {source.port} is 0, or above its endPort")
+        return PortRange(port_protocol, source.port, last)
+    if source.end_port is not None:
         raise ValueError("endPort needs a numeric port")
-    if first is not None and not _PORT_NAME.fullmatch(first):
-        raise ValueError(f"port {first!r} is not a port name; write a number without quotes")
-    return PortRange(name, name=first or "")
+    if source.port is None:
+        return PortRange(port_protocol)
+    if not _PORT_NAME.fullmatch(source.port):
+        raise ValueError(f"port {source.port!r} is not a port name; write a number without quotes")
+    return NamedPort(port_protocol, source.port)

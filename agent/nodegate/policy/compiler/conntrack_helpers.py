@@ -8,17 +8,18 @@ from collections.abc import Iterable, Iterator
 from nodegate.model import nets
 from nodegate.model.directory import AddressDirectory
 from nodegate.model.objects import Port
-from nodegate.policy.evaluator import End, evaluate
-from nodegate.rules.sets import ADDRESS, IP, constant
+from nodegate.model.policy import End
+from nodegate.policy.evaluator import evaluate
+from nodegate.rules.sets import IP, address_pair_sets, constant
 from nodegate_dataplane.nft.ruleset import Element, Part, Set
 
 # Counts the flows that have a helper or were expected by one. While it is 0 there is nothing to judge.
 HELPED_FLOWS = Set("helped_flows", ("integer",), options=("counter",))
-_FORBIDDEN = {version: Set(f"forbidden_control{version}", (ADDRESS[version],) * 2) for version in nets.VERSIONS}
+_FORBIDDEN = address_pair_sets("forbidden_control")
 # nft has no name for the status bit IPS_HELPER.
 HAS_HELPER = "0x2000"
 
-COUNTING = f"ct status expected,{HAS_HELPER} {constant(0)} @{HELPED_FLOWS.name}"
+COUNTING_RULE = f"ct status expected,{HAS_HELPER} {constant(0)} @{HELPED_FLOWS.name}"
 
 
 def parts() -> Iterator[Part]:
@@ -26,7 +27,7 @@ def parts() -> Iterator[Part]:
     yield Element(HELPED_FLOWS.id, "0")
 
 
-def admitting() -> Iterator[str]:
+def accept_expected() -> Iterator[str]:
     for version, forbidden in _FORBIDDEN.items():
         yield f"ct status expected {IP[version]} saddr . {IP[version]} daddr != @{forbidden.name} accept"
 
@@ -42,7 +43,7 @@ def forbidden_ends(
 
     for client, server, port in control:
         verdict = evaluate(directory.cluster, end(client), end(server), port, audit=audit)
-        if not all(side.allowed or side.audit for side in verdict):
+        if not verdict.lets_through:
             target = _FORBIDDEN[nets.version(client)].id
             yield Element(target, f"{client} . {server}")
             yield Element(target, f"{server} . {client}")
