@@ -6,8 +6,8 @@ each peer is matched once against each class, and each combination of rules is d
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nodegate.model.cluster import Cluster
@@ -24,11 +24,14 @@ type Ports = tuple[PortSpan, ...]
 _SHOWN_PORTS = PortSet.of(PortSpan(protocol, 1, MAX_PORT) for protocol in PROTOCOLS)
 
 
-class _Allowance(NamedTuple):
+class _Allowance(Struct, frozen=True):
     """What one class may do in one direction with each other class, which is known by its index."""
 
     usual: PortSet
     exceptions: dict[int, PortSet]
+
+
+_UNRESTRICTED = _Allowance(ALL_PORTS, {})
 
 
 class _Allowances:
@@ -42,7 +45,7 @@ class _Allowances:
     def of(self, own: PodClass, direction: Direction) -> _Allowance:
         policies = self._cluster.policies_selecting(own.end.pod, direction) if own.end.pod else []
         if not policies:
-            return _Allowance(ALL_PORTS, {})
+            return _UNRESTRICTED
         allowance = self._by_rules(own, direction, rules_in_order(policies, direction))
         for index in self._host_network_indexes:
             if _has_exempt_pair(direction, own, self._classes[index]):
@@ -113,22 +116,25 @@ def matrix(cluster: Cluster) -> tuple[list[str], dict[tuple[str, str], Ports]]:
     classes = pod_classes(cluster)
     workloads = [pod_class.workload for pod_class in classes]
     allowances = _Allowances(cluster, classes)
-    ingress = [allowances.of(server, Direction.INGRESS) for server in classes]
+    ingress_by_index = [allowances.of(server, Direction.INGRESS) for server in classes]
     # There can be a million pairs, but they have few different sets of ports.
     allowed_both_ways, union = functools.cache(_allowed_both_ways), functools.cache(_union)
 
     allowed: dict[tuple[str, str], Ports] = {}
     for client_index, client in enumerate(workloads):
-        usual_egress, egress_exceptions = allowances.of(classes[client_index], Direction.EGRESS)
-        server_indexes: Iterable[int] = range(len(classes)) if usual_egress else sorted(egress_exceptions)
+        egress = allowances.of(classes[client_index], Direction.EGRESS)
+        server_indexes: Iterable[int] = range(len(classes)) if egress.usual else sorted(egress.exceptions)
         for server_index in server_indexes:
-            server, server_allowance = workloads[server_index], ingress[server_index]
-            ingress_ports = server_allowance.exceptions.get(client_index, server_allowance.usual)
-            if not ingress_ports.spans or server == client:
+            server, ingress = workloads[server_index], ingress_by_index[server_index]
+            if server == client:
                 continue
-            egress_ports = egress_exceptions.get(server_index, usual_egress)
-            is_unrestricted = egress_ports is ALL_PORTS and ingress_ports is ALL_PORTS
-            ports = _SHOWN_PORTS.spans if is_unrestricted else allowed_both_ways(egress_ports, ingress_ports)
+            if egress is _UNRESTRICTED and ingress is _UNRESTRICTED:
+                ports = _SHOWN_PORTS.spans
+            else:
+                ingress_ports = ingress.exceptions.get(client_index, ingress.usual)
+                if not ingress_ports.spans:
+                    continue
+                ports = allowed_both_ways(egress.exceptions.get(server_index, egress.usual), ingress_ports)
             if ports:
                 pair = client, server
                 allowed[pair] = union(allowed[pair], ports) if pair in allowed else ports
