@@ -4,7 +4,7 @@ import signal
 import time
 
 from integration.lab.cluster import Lab, eventually
-from integration.test_virtual_ips import LAB, owner, pool
+from integration.loadbalancer.test_virtual_ips import LAB, owner, pool
 from nodegate.demo.traffic import probe
 
 from . import inputs

@@ -4,7 +4,7 @@ import pytest
 
 from nodegate.daemon.store import Store
 from nodegate.loadbalancer import report
-from nodegate.loadbalancer.port_claims import ClaimedPort, token
+from nodegate.loadbalancer.port_claims import ClaimedPort, claim_id
 from nodegate.model.nets import parse_list
 from nodegate.model.objects import Attachment, Pod, Port, Published
 from nodegate.pods.records import AttachmentRecords, ConfirmationRecords
@@ -61,7 +61,7 @@ def test_with_a_record_missing_or_damaged_no_node_is_tracked(tmp_path, records, 
 
 def test_the_lease_report():
     found = report.decode('{"format":1,"holds":"zebMcUt3AAAAAAAA","refuses":{"BBBBBBBB":"why"}}')
-    assert token("u", ClaimedPort("", Port("tcp", 80))) in found.holds and found.refuses == {"BBBBBBBB": "why"}
+    assert claim_id("u", ClaimedPort("", Port("tcp", 80))) in found.holds and found.refuses == {"BBBBBBBB": "why"}
 
 
 def test_the_pod_condition():

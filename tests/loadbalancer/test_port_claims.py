@@ -38,7 +38,7 @@ class Node:
 def test_the_oldest_wins_and_the_other_takes_over_when_it_goes():
     node = Node().claim(YOUNG, 80).claim(OLD, 80)
     assert node.winners() == {OLD.key}
-    assert node.ports.refused == {YOUNG.key: "port 80/TCP is held by Service a/z-old"}
+    assert str(node.ports.conflicts[YOUNG.key]) == "port 80/TCP is held by Service a/z-old"
     node.ports.claim(OLD.key, None)
     assert node.winners() == {YOUNG.key}
     assert node.ports.conflicts == {}
@@ -132,7 +132,7 @@ def test_deciding_step_by_step_agrees_with_deciding_everything_after_a_restart(s
         assert node.ports.conflicts.keys() == {key for key, numbers in wanted.items() if numbers} - winners
         assert all(conflict.port.number in taken + listening for conflict in node.ports.conflicts.values())
 
-        restarted = Node(node.ports.tokens).listen(*listening)
+        restarted = Node(node.ports.claim_ids).listen(*listening)
         for service in services:
             restarted.claim(service, *wanted.get(service.key, ()))
         assert restarted.winners() == winners

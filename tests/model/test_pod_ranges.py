@@ -118,6 +118,6 @@ def test_our_range_counts_as_shared_only_while_other_nodes_take_addresses_from_i
 def test_only_the_first_pod_in_another_nodes_range_has_to_wait_for_that_node(plan):
     show(plan, "remote", "n2", "10.99.0.1")
     attach(plan, "first", "10.42.2.5")
-    assert plan.directory.ranges.nodes_gating(("10.42.2.5",)) == {"n2"}
+    assert plan.directory.ranges.nodes_dropping_as_unknown(("10.42.2.5",)) == {"n2"}
     attach(plan, "second", "10.42.2.6")
-    assert plan.directory.ranges.nodes_gating(("10.42.2.6",)) == set()
+    assert plan.directory.ranges.nodes_dropping_as_unknown(("10.42.2.6",)) == set()

@@ -110,7 +110,7 @@ def test_the_incremental_ruleset_equals_one_built_from_nothing(seed):
             fold(state, planning.commit(plan))
     fold(state, planning.commit(plan))
     fresh, rebuilt = new_plan(), {}
-    fresh.balancer.port_claims.remembered = set(plan.balancer.port_claims.tokens)
+    fresh.balancer.port_claims.remembered = set(plan.balancer.port_claims.claim_ids)
     final = [(kind, *item) for kind in kinds.WATCHED for item in plan.cluster.stores[kind.name].items()]
     for attachment in plan.directory.attachments.values():
         fresh.directory.attach(attachment)

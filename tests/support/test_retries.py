@@ -5,10 +5,7 @@ import asyncio
 import pytest
 
 from nodegate.daemon.supervisor import supervise
-from nodegate.loadbalancer import node_reports
-from nodegate.model import kinds
 from nodegate.model.errors import Problem
-from nodegate.model.objects import Lease
 from nodegate.support import waiting
 from nodegate.support.failures import FailureLog
 
@@ -61,21 +58,3 @@ def test_a_delayed_action_that_raises_is_run_again(monkeypatch):
         await asyncio.wait_for(done.wait(), 10)
 
     asyncio.run(main())
-
-
-@pytest.mark.parametrize("is_deleted", [True, False], ids=["deleted", "listed_again"])
-def test_a_report_counts_until_its_lease_would_have_expired(monkeypatch, is_deleted):
-    lease = Lease(key="a/n1", holder="n1", renewed="", seconds=120, report='{"refuses": {"token": "taken"}}')
-    leases = node_reports.NodeReports(lambda _: None)
-
-    def report_at(seconds):
-        monkeypatch.setattr(node_reports.time, "monotonic", lambda: seconds)
-        leases.expire()
-        return leases.reports.get("n1")
-
-    report_at(0)
-    leases.sink(kinds.LEASE, lease.key, lease)
-    report_at(100)
-    leases.sink(kinds.LEASE, lease.key, None if is_deleted else lease)
-    assert report_at(119).refuses == {"token": "taken"}
-    assert report_at(121) is None

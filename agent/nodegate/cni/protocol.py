@@ -66,7 +66,7 @@ class Wiring(NamedTuple):
 
     addresses: tuple[str, ...] = ()
     mac: str = ""
-    host_links: tuple[str, ...] = ()
+    host_interfaces: tuple[str, ...] = ()
 
 
 class Request(NamedTuple):
@@ -77,7 +77,7 @@ class Request(NamedTuple):
     arguments: dict[str, str]
     wiring: Wiring
     result: bytes = b""  # Of the earlier plugins. ADD must print it unchanged.
-    valid: frozenset[tuple[str, str]] = frozenset()  # For GC: sandboxes and interfaces.
+    valid_attachments: frozenset[tuple[str, str]] = frozenset()  # For GC: sandboxes and interfaces.
 
     @property
     def pod_key(self) -> str:
@@ -135,7 +135,7 @@ def parse(fields: dict[str, str]) -> Request:
         arguments=_parse_arguments(arguments),
         wiring=wiring,
         result=bytes(config.prev_result),
-        valid=frozenset((attachment.sandbox, attachment.ifname) for attachment in config.valid or ()),
+        valid_attachments=frozenset((attachment.sandbox, attachment.ifname) for attachment in config.valid or ()),
     )
 
 

@@ -4,8 +4,8 @@ from nodegate.model.objects import Port
 from nodegate.plan.changes import Changes
 from nodegate.plan.node import NodePlan
 from nodegate.policy.compiler import conntrack_helpers
-from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane import protocols
+from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane.netlink.links import Host
 from nodegate_dataplane.nft import elements
 from nodegate_dataplane.nft.writer import Writer

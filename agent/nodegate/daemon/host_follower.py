@@ -11,8 +11,8 @@ from nodegate.plan.node import NodePlan
 from nodegate.services.maps import NEVER_ANSWERED
 from nodegate.support.interfaces import Commits
 from nodegate.support.waiting import RETRY_SECONDS, Debounce
-from nodegate_dataplane.netlink import links
 from nodegate_dataplane import sysctls
+from nodegate_dataplane.netlink import links
 from nodegate_dataplane.netlink.links import Link
 from nodegate_dataplane.netlink.listeners import listeners
 
@@ -72,7 +72,7 @@ class HostFollower:
         node = self._plan.cluster.nodes.get(self._plan.settings.node)
         own_addresses = [own for own in self.host.addresses.values() if not own.is_ours]
         for own in own_addresses if address else ():
-            if nets.Range.parse(f"{own.address}/{own.prefix}").holds(address):
+            if nets.Range.parse(f"{own.address}/{own.prefix}").contains(address):
                 return self.host.links.get(own.link)
         for own in own_addresses:
             if node and own.address in node.internal:
@@ -102,7 +102,7 @@ class HostFollower:
             self._plan.balancer.set_listeners(_listening_ports())
 
     def after_commit(self, _changes: Changes) -> None:
-        if self._plan.balancer and self._plan.balancer.port_claims.refused:
+        if self._plan.balancer and self._plan.balancer.port_claims.conflicts:
             self._poll_listeners_soon()
 
     def _poll_listeners(self) -> None:
@@ -131,9 +131,9 @@ class HostFollower:
             is_a_services = own.is_ours or (ipvs_link is not None and own.link == ipvs_link.number)
             if not is_a_services and not nets.within(own.address, NEVER_ANSWERED):
                 addresses.add(own.address)
-        before = balancer.answering
+        before = balancer.node_addresses
         balancer.set_addresses(addresses)
-        if balancer.answering != before:
+        if balancer.node_addresses != before:
             self._commits.schedule("the node's addresses")
 
 

@@ -87,7 +87,7 @@ class Sweeper:
             return flow.has_label(BALANCED) or bool(old_marks and old_marks.was_balanced(flow))
 
         frontends = dict(balancer.frontends.by_key)
-        find = partial(stale_flows.of_lost_backends, frontends, balancer.answering, was_balanced)
+        find = partial(stale_flows.of_lost_backends, frontends, balancer.node_addresses, was_balanced)
         self._start(self._delete_unless_served(balancer, find))
         valid = stale_backends.valid_affinity(frontends.values())
         self._start(self._delete_affinity(lambda entry: entry not in valid))
@@ -97,7 +97,7 @@ class Sweeper:
         # At the first commit every frontend is new, and all of them are being swept already.
         if not changes.is_first_commit and (keys := stale_backends.frontends_with_stale_flows(before, now)):
             frontends = {key: now.get(key) for key in keys}
-            find = partial(stale_flows.of_lost_backends, frontends, balancer.answering, None)
+            find = partial(stale_flows.of_lost_backends, frontends, balancer.node_addresses, None)
             self._start(self._delete_unless_served(balancer, find))
         if stale := stale_backends.stale_affinity(before, now):
             self._start(self._delete_affinity(lambda entry: entry in stale))
@@ -106,7 +106,7 @@ class Sweeper:
         """`find` works on a snapshot, so it also finds the flows to a backend that has come since."""
         found = await self._in_thread(self._service_thread, lambda: list(find()))
         frontends = balancer.frontends.by_key
-        stale = [flow for flow in found if not stale_flows.is_served(flow, frontends, balancer.answering)]
+        stale = [flow for flow in found if not stale_flows.is_served(flow, frontends, balancer.node_addresses)]
         await self._delete(self._service_thread, lambda: stale)
 
     async def _delete(self, thread: ThreadPoolExecutor, find: FindFlows) -> None:

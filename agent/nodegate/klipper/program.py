@@ -16,8 +16,8 @@ from nodegate.model.settings import Settings
 from nodegate.plan import hooks
 from nodegate.services import chains, maps
 from nodegate.services.frontends import Frontend, FrontendKey, elements_of
-from nodegate_dataplane.netlink import links
 from nodegate_dataplane import sysctls
+from nodegate_dataplane.netlink import links
 from nodegate_dataplane.nft.listing import Listing
 from nodegate_dataplane.nft.ruleset import Element, Part, Ruleset
 from nodegate_dataplane.nft.writer import Writer

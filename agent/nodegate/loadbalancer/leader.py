@@ -11,7 +11,7 @@ from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Object, Service
 from nodegate.model.settings import Settings
 from nodegate.sources.api import events
-from nodegate.sources.api.client import ApiError
+from nodegate.sources.api.client import NO_ANSWER, ApiError
 from nodegate.sources.api.reflector import Reflector
 from nodegate.sources.api.source import ClusterSource
 from nodegate.support import failures, metrics
@@ -34,7 +34,6 @@ _IDLE_SECONDS, _IDLE_SECONDS_BEFORE_RETRY = 5, 1
 _RETRY_SECONDS_AFTER_EXCEPTION = 10
 _FIRST_RETRY_SECONDS, _MAX_RETRY_DOUBLINGS = 0.1, 8
 _UNREPORTED_CONFLICTS = 2
-_NO_ANSWER = 0  # As an ApiError's status.
 
 
 class _ServerOverloaded(Exception):
@@ -200,7 +199,7 @@ class Leader:
             answer = await status_patch.write(self._api, service, self._services.cache.versions[key], status)
         except ApiError as error:
             self._write_failed(key, error)
-            if error.status in (_NO_ANSWER, HTTPStatus.TOO_MANY_REQUESTS):
+            if error.status in (NO_ANSWER, HTTPStatus.TOO_MANY_REQUESTS):
                 raise _ServerOverloaded from error
             return
         self._forget_failures(key)

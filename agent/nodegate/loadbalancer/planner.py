@@ -10,7 +10,7 @@ from nodegate.model.cluster import Cluster
 from nodegate.model.index import Index
 from nodegate.model.objects import Node, Pod, Port, Service, Slice
 from nodegate.model.settings import Settings
-from nodegate.rules.sets import SELF
+from nodegate.rules.sets import POD_TO_ITSELF
 from nodegate.services import backends, maps
 from nodegate.services.frontends import ANY_NODE_ADDRESS, Frontend, FrontendKey, Frontends
 from nodegate_dataplane.nft.ruleset import Element, Ruleset
@@ -29,7 +29,7 @@ class LoadBalancerPlanner:
         self.eligibility = Eligibility(settings, cluster)
         self.port_claims = PortClaims(self._obstacles.find)
         self.frontends = Frontends(ruleset)
-        self.answering: frozenset[str] = frozenset()  # The node's addresses on which Services answer.
+        self.node_addresses: frozenset[str] = frozenset()  # The node's addresses on which Services answer.
         self.services_by_virtual_ip: Index[str, Service] = Index()  # Only those that are served here.
         self._virtual_ips_by_service: dict[str, set[str]] = {}
         # The keys of the Services that need work.
@@ -78,9 +78,9 @@ class LoadBalancerPlanner:
         """Take the host's addresses, less those on which no Service may ever answer."""
         allowed = self._settings.node_addresses
         answering = frozenset(address for address in addresses if allowed is None or nets.within(address, allowed))
-        if answering == self.answering:
+        if answering == self.node_addresses:
             return
-        self.answering = answering
+        self.node_addresses = answering
         elements = (Element(maps.NODE_ADDRESS_SETS[nets.version(address)].id, address) for address in answering)
         self._ruleset.put("node addresses", elements)
         for key, claim in self.port_claims.claims.items():
@@ -153,7 +153,7 @@ class LoadBalancerPlanner:
         if virtual_ips:
             addresses = virtual_ips
         elif service.node_addresses is not None:
-            addresses = {address for address in self.answering if nets.within(address, service.node_addresses)}
+            addresses = {address for address in self.node_addresses if nets.within(address, service.node_addresses)}
         else:
             return [ANY_NODE_ADDRESS]
         return sorted(address for address in addresses if nets.version(address) == version)
@@ -166,4 +166,4 @@ class LoadBalancerPlanner:
             for endpoint in endpoint_slice.endpoints:
                 if endpoint.node == self._settings.node:
                     address = endpoint.address
-                    yield Element(SELF[nets.version(address)].id, f"{address} . {address}")
+                    yield Element(POD_TO_ITSELF[nets.version(address)].id, f"{address} . {address}")

@@ -58,7 +58,7 @@ class PortConflict(NamedTuple):
 type _Owners = dict[ClaimedPort, str]  # The value is a Service's key.
 
 
-def token(service_uid: str, claimed: ClaimedPort) -> str:
+def claim_id(service_uid: str, claimed: ClaimedPort) -> str:
     """A claim ID. The hashed text is a stored format."""
     text = f"{service_uid} {claimed.address} {claimed.port}"
     return base64.b64encode(hashlib.blake2b(text.encode(), digest_size=_CLAIM_ID_BYTES).digest()).decode()
@@ -66,7 +66,7 @@ def token(service_uid: str, claimed: ClaimedPort) -> str:
 
 def claim_ids_on_nodes(service: Service) -> list[str]:
     """The claim IDs that a node reports if it serves the Service on its own addresses."""
-    return [token(service.uid, ClaimedPort(ANY_NODE_ADDRESS, service_port.port)) for service_port in service.ports]
+    return [claim_id(service.uid, ClaimedPort(ANY_NODE_ADDRESS, service_port.port)) for service_port in service.ports]
 
 
 class PortClaims:
@@ -84,14 +84,9 @@ class PortClaims:
         self._undecided: set[ClaimedPort] = set()
 
     @property
-    def tokens(self) -> list[str]:
+    def claim_ids(self) -> list[str]:
         """Every granted claim ID."""
         return sorted(claim_id for claim_ids in self.granted.values() for claim_id in claim_ids)
-
-    @property
-    def refused(self) -> dict[str, str]:
-        """The conflicts, as people are told of them."""
-        return {key: str(conflict) for key, conflict in self.conflicts.items()}
 
     def take_has_changed(self) -> bool:
         """Whether a Service has won or lost its ports since the last call."""
@@ -121,7 +116,8 @@ class PortClaims:
         """Return the Services that were looked at."""
         oldest_first = sorted(self._take_competing_claims(), key=lambda claim: claim.service.age_order)
         claim_ids = {
-            claim.service.key: tuple(token(claim.service.uid, port) for port in claim.ports) for claim in oldest_first
+            claim.service.key: tuple(claim_id(claim.service.uid, port) for port in claim.ports)
+            for claim in oldest_first
         }
         conflicts = self._award(oldest_first, self._present_owners(oldest_first, claim_ids))
         for key, own_ids in claim_ids.items():

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from .port_claims import CLAIM_ID_LENGTH, PortClaims, token
+from .port_claims import CLAIM_ID_LENGTH, PortClaims, claim_id
 
 _MAX_EXPLANATIONS = 200  # An object's annotations hold 256 KiB in all.
 
@@ -30,8 +30,8 @@ def encode(port_claims: PortClaims) -> str:
     for number, key in enumerate(sorted(port_claims.conflicts)):
         claim = port_claims.claims[key]
         explanation = str(port_claims.conflicts[key]) if number < _MAX_EXPLANATIONS else ""
-        refuses[token(claim.service.uid, claim.ports[0])] = explanation
-    return msgspec.json.encode(_Wire(holds="".join(port_claims.tokens), refuses=refuses)).decode()
+        refuses[claim_id(claim.service.uid, claim.ports[0])] = explanation
+    return msgspec.json.encode(_Wire(holds="".join(port_claims.claim_ids), refuses=refuses)).decode()
 
 
 def decode(text: str | bytes) -> Report:

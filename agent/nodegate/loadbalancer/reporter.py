@@ -76,8 +76,8 @@ class Reporter:
     def _save(self) -> None:
         if not self._port_claims:
             return
-        self._store.try_write(_RECORD_NAME, self._port_claims.tokens)
-        refusals = self._port_claims.refused
+        self._store.try_write(_RECORD_NAME, self._port_claims.claim_ids)
+        refusals = {key: str(conflict) for key, conflict in self._port_claims.conflicts.items()}
         for key, why in refusals.items() - self._logged_refusals.items():
             log.warning("Service %s is not served on this node: %s", key, why)
         self._logged_refusals = refusals

@@ -97,7 +97,7 @@ class Range(NamedTuple):
             return cls(4, first & _IPV4_MASK, last & _IPV4_MASK)
         return cls(version(address), first, last)
 
-    def holds(self, address: str) -> bool:
+    def contains(self, address: str) -> bool:
         return version(address) == self.version and self.first <= number(address) <= self.last
 
     def __str__(self) -> str:
@@ -114,7 +114,7 @@ class Range(NamedTuple):
 
 
 def within(address: str, ranges: Iterable[Range]) -> bool:
-    return any(address_range.holds(address) for address_range in ranges)
+    return any(address_range.contains(address) for address_range in ranges)
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:

@@ -63,7 +63,7 @@ class PodRanges:
     def nodes_declaring(self, address: str) -> set[str]:
         return {node for node, ranges in self._declared.items() if nets.within(address, ranges)}
 
-    def nodes_gating(self, addresses: tuple[str, ...]) -> set[str]:
+    def nodes_dropping_as_unknown(self, addresses: tuple[str, ...]) -> set[str]:
         """The other nodes that drop a new local pod's addresses as `unknown` until they have heard of the pod.
 
         That happens on a network that ignores ranges, to the first pod that gets an address from such a node's ranges.

@@ -11,7 +11,7 @@ from nodegate.model.objects import Pod, Port
 from nodegate.model.policy import Direction
 from nodegate.plan.node import NodePlan
 from nodegate.rules.denial import LOG_GROUP, POLICY_CAUSES, Cause, Report
-from nodegate.services.frontends import FrontendKey
+from nodegate.services.frontends import ANY_NODE_ADDRESS, FrontendKey
 from nodegate.sources.api.events import timestamp
 from nodegate_dataplane.netlink import nflog
 
@@ -108,7 +108,7 @@ class Drops:
 
     def _service(self, address: str, port: Port) -> str:
         frontends = self._plan.balancer.frontends.by_key if self._plan.balancer else {}
-        for frontend_address in (address, ""):  # A frontend on the node's addresses has none of its own.
+        for frontend_address in (address, ANY_NODE_ADDRESS):
             key = FrontendKey(nets.version(address), frontend_address, port)
             if key in frontends:
                 return f"Service {frontends[key].service}"

@@ -44,7 +44,7 @@ class Collector(registry.Collector):
         plan = self._plan
         local_pods = {owner.pod.uid: owner.pod for owner in plan.directory.local.values()}.values()
         audited_pods = [pod for pod in local_pods if plan.policy and plan.policy.audits(pod.namespace)]
-        refused_services = plan.balancer.port_claims.refused if plan.balancer else {}
+        refused_services = plan.balancer.port_claims.conflicts if plan.balancer else {}
         gauges = (
             ("ready", "Whether the agent is synced and enforcing.", not state.why_unready),
             ("synced", "Whether every watch is open and believed to be current.", state.is_current),

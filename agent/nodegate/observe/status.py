@@ -58,7 +58,7 @@ def _services(plan: NodePlan, reader: Netlink, state: AgentState) -> Iterator[di
         frontends = balancer.frontends.by_service.get(key, ())
         addresses = list(service.ingress)
         if not addresses and frontends and state.leader is None:  # With no cluster, nobody writes a status.
-            addresses = sorted(balancer.answering)
+            addresses = sorted(balancer.node_addresses)
         yield {
             "name": key,
             "ports": [str(service_port.port) for service_port in service.ports],
@@ -78,8 +78,10 @@ def _why_waiting(plan: NodePlan, balancer: LoadBalancerPlanner, service: Service
         return "the cluster has no Node of this name"
     if reason := eligibility.exclusion(service, node):
         return f"this node is left out: {reason}"
-    if reason := balancer.port_claims.refused.get(service.key) or service.problem:
-        return reason
+    if conflict := balancer.port_claims.conflicts.get(service.key):
+        return str(conflict)
+    if service.problem:
+        return service.problem
     if not frontends and service.deleting:
         return "it is being deleted"
     if not frontends:

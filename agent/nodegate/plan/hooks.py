@@ -11,7 +11,7 @@ from nodegate.model.policy import Direction
 from nodegate.model.settings import Settings
 from nodegate.policy.compiler import checks, conntrack_helpers, dispatch, untracked
 from nodegate.rules import denial
-from nodegate.rules.sets import MARKED_BY_OTHERS, POD_RANGES, PODS, SELF
+from nodegate.rules.sets import MARKED_BY_OTHERS, POD_RANGES, POD_TO_ITSELF, PODS
 from nodegate_bpf import FAST_PRIORITY
 from nodegate_dataplane.nft.ruleset import Chain, Hook, Part
 
@@ -31,7 +31,7 @@ class InUse(NamedTuple):
 
 
 def parts(settings: Settings, in_use: InUse) -> Iterator[Part]:
-    yield from (*PODS.values(), *POD_RANGES.values(), *SELF.values())
+    yield from (*PODS.values(), *POD_RANGES.values(), *POD_TO_ITSELF.values())
     before_policy_drop = untracked.forget_request() if settings.policy else []
     yield from denial.parts(denial.Cause, reject=settings.reject, before_policy_drop=before_policy_drop)
     for point in _EGRESS_PRIORITIES:

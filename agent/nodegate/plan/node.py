@@ -18,7 +18,7 @@ from nodegate.model.settings import Settings
 from nodegate.policy.compiler.chains import require_supported
 from nodegate.policy.compiler.planner import PolicyPlanner
 from nodegate.policy.dependents import Dependents
-from nodegate.rules.sets import POD_RANGES, PODS, SELF
+from nodegate.rules.sets import POD_RANGES, POD_TO_ITSELF, PODS
 from nodegate_dataplane.nft.ruleset import Element, Ruleset
 
 from . import hooks
@@ -163,7 +163,10 @@ class NodePlan:
         elements = []
         if address in self.directory.local:
             version = nets.version(address)
-            elements = [Element(PODS[version].id, address), Element(SELF[version].id, f"{address} . {address}")]
+            elements = [
+                Element(PODS[version].id, address),
+                Element(POD_TO_ITSELF[version].id, f"{address} . {address}"),
+            ]
         self.ruleset.put(("pod", address), elements)
 
     def _follow_pod_ranges(self) -> None:

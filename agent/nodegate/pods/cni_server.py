@@ -70,7 +70,7 @@ class CniServer:
             case "DEL":
                 self._delete(request)
             case "GC":
-                self._lifecycle.collect_garbage(request.network, request.valid)
+                self._lifecycle.collect_garbage(request.network, request.valid_attachments)
                 self._commit_if_enforcing("GC")
             case "CHECK":
                 self._check(request)

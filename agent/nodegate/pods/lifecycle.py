@@ -186,7 +186,9 @@ class Lifecycle:
         attachment = self._advance(add, Event.COMMITTED)
         if not self.quarantine:
             return None
-        nodes = self.quarantine.nodes_to_ask(attachment) | self._directory.ranges.nodes_gating(attachment.addresses)
+        nodes = self.quarantine.nodes_to_ask(attachment) | self._directory.ranges.nodes_dropping_as_unknown(
+            attachment.addresses
+        )
         if not nodes and not self.quarantine.is_contradicted(attachment):
             return None
         question = Question(attachment.pod.uid, attachment.sandbox, attachment.addresses)

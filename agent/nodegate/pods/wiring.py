@@ -8,7 +8,7 @@ from .lifecycle import Sandbox
 
 def describe(request: Request, host: Host) -> Sandbox:
     wiring = request.wiring
-    named_links = filter(None, map(host.named, wiring.host_links))
+    named_links = filter(None, map(host.named, wiring.host_interfaces))
     veth = next((link for link in named_links if link.kind == "veth"), None)
     bridge = _bridge_of(veth, host) if veth else None
     bridge_ports = [link for link in host.links.values() if bridge and link.master == bridge.number]

@@ -36,7 +36,7 @@ def address_pair_sets(name: str, *options: str) -> dict[int, Set]:
 PODS = address_sets("pods", removing=True)  # The addresses that local pods own.
 POD_RANGES = address_sets("pod_ranges", "flags interval", adding=True)  # This node's pod CIDRs.
 # Each address of `PODS`, paired with itself, because nft cannot compare two fields of a packet.
-SELF = address_pair_sets("pod_to_itself")
+POD_TO_ITSELF = address_pair_sets("pod_to_itself")
 
 
 def constant(value: int) -> str:

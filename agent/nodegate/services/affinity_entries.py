@@ -4,8 +4,7 @@ import socket
 from collections.abc import Callable
 
 from nodegate.model.objects import Port
-from nodegate_dataplane import netlink
-from nodegate_dataplane import protocols
+from nodegate_dataplane import netlink, protocols
 from nodegate_dataplane.netlink import conntrack
 from nodegate_dataplane.nft import elements
 

@@ -16,7 +16,7 @@ The first packet of a connection to a Service with three backends, on one of the
 from collections.abc import Iterable, Iterator
 
 from nodegate.model.nets import VERSIONS
-from nodegate.rules.sets import BALANCED, CLIENT, IP, MASQUERADE, POD_RANGES, PODS, SELF, constant
+from nodegate.rules.sets import BALANCED, CLIENT, IP, MASQUERADE, POD_RANGES, POD_TO_ITSELF, PODS, constant
 from nodegate_dataplane.nft.ruleset import Chain, Hook, Part
 
 from .backends import MAX_BACKENDS
@@ -44,7 +44,7 @@ def hooks() -> Iterator[Part]:
     rules = [f"ct label {MASQUERADE} masquerade fully-random"]
     for version in VERSIONS:
         # A pod that reaches itself would otherwise answer itself directly.
-        rules.append(f"{IP[version]} saddr . {IP[version]} daddr @{SELF[version].name} masquerade")
+        rules.append(f"{IP[version]} saddr . {IP[version]} daddr @{POD_TO_ITSELF[version].name} masquerade")
     yield Chain("service_snat", tuple(rules))
 
 

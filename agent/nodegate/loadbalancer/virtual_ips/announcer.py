@@ -12,10 +12,8 @@ from nodegate.model.cluster import Cluster
 from nodegate.model.settings import Settings
 from nodegate.support.interfaces import HostView
 from nodegate.support.waiting import wait_and_clear
-from nodegate_dataplane.netlink import pyroute
 from nodegate_dataplane.neighbours import Segment
-from nodegate_dataplane.netlink import virtual_ips
-from nodegate_dataplane.netlink import links
+from nodegate_dataplane.netlink import links, pyroute, virtual_ips
 
 from . import failover
 from .failover import Step, Watcher

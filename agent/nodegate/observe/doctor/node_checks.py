@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from nodegate.cni import chaining
-from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane import sysctls
+from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.netlink import links
 from nodegate_dataplane.nft.compatibility import LibraryTooOld
 from nodegate_dataplane.nft.library import Nft

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from nodegate.model.nets import VERSIONS
 from nodegate.model.policy import Direction, Exemption
-from nodegate.rules.sets import IP, POD_RANGES, PODS, SELF, address_pair_sets
+from nodegate.rules.sets import IP, POD_RANGES, POD_TO_ITSELF, PODS, address_pair_sets
 from nodegate_dataplane.nft.ruleset import Chain, Part, Set
 
 from . import conntrack_helpers, forwarding_sets, untracked
@@ -71,7 +71,10 @@ def _accept_exempt(exemption: Exemption) -> list[str]:
         case Exemption.NOT_A_POD:
             return []  # No map leads its packets to a pod's chain.
         case Exemption.ITSELF:
-            return [f"{IP[version]} saddr . {IP[version]} daddr @{SELF[version].name} accept" for version in VERSIONS]
+            return [
+                f"{IP[version]} saddr . {IP[version]} daddr @{POD_TO_ITSELF[version].name} accept"
+                for version in VERSIONS
+            ]
         case Exemption.OWN_NODE:
             # What arrived on no interface and has a local source is the node's own.
             return [

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nodegate.model import kinds
-from nodegate.model.objects import Labels, Object, Policy
+from nodegate.model.objects import Labels, Object
+from nodegate.model.policy import Policy
 from nodegate.sources.decoding import wire
 from nodegate.sources.decoding.readers import READERS
 

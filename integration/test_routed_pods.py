@@ -1,6 +1,0 @@
-"""The policy tests again, with pods on routed interfaces and no bridge."""
-
-from .test_forwarding_pods import *  # noqa: F403
-from .test_policy_traffic import *  # noqa: F403
-
-LAB = {"main_plugin": "ptp"}
