@@ -84,7 +84,7 @@ class Node:
         try:
             yield
             lifecycle.prepare(add, sandbox, pod)
-            lifecycle.pod_found(add)
+            lifecycle.take_addresses(add)
             self.commit()
             yield
             announcement = lifecycle.committed(add)
@@ -144,7 +144,7 @@ def test_the_wait_for_other_nodes_ends_by_the_given_clock():
     node.set_pod(pod.key, pod)
     add = node.lifecycle.add_arrived("s")
     node.lifecycle.prepare(add, sandbox_at(ADDRESSES[0], "s"), pod)
-    node.lifecycle.pod_found(add)
+    node.lifecycle.take_addresses(add)
     announcement = node.lifecycle.committed(add)
     assert (announcement.nodes, announcement.deadline) == ({"n2"}, 101.0)
 

@@ -15,9 +15,9 @@ from . import display, flags
 from .cluster import read_cluster
 
 if TYPE_CHECKING:
-    from nodegate.policy.matrix import Ports
+    from nodegate.policy.matrix import AllowedPorts
 
-type Allowed = dict[tuple[str, str], Ports]  # By the names of client and server.
+type Allowed = dict[tuple[str, str], AllowedPorts]  # By the names of client and server.
 
 _EVERY_PORT = [1, 65535]
 _EVERY_PROTOCOL = ("TCP", "UDP", "SCTP")
@@ -104,9 +104,9 @@ def _print_grid(names: list[str], allowed: Allowed) -> None:
         display.paragraph(meaning, prefix=prefix, indent=len(prefix))
 
 
-def _choose_marks(port_sets: Iterable[Ports]) -> dict[Ports, str]:
+def _choose_marks(port_sets: Iterable[AllowedPorts]) -> dict[AllowedPorts, str]:
     """Name each distinct set of ports: a to z, then a1 to z1, and so on."""
-    marks: dict[Ports, str] = {}
+    marks: dict[AllowedPorts, str] = {}
     letters_used = 0
     for ports in dict.fromkeys(port_sets):
         if _ports_as_text(ports) == _ALL_PORTS:
@@ -119,7 +119,7 @@ def _choose_marks(port_sets: Iterable[Ports]) -> dict[Ports, str]:
     return marks
 
 
-def _ranges_by_protocol(ports: Ports) -> dict[str, list[list[int]]]:
+def _ranges_by_protocol(ports: AllowedPorts) -> dict[str, list[list[int]]]:
     ranges: dict[str, list[list[int]]] = {}
     for protocol, first, last in ports:
         ranges.setdefault(protocol.upper(), []).append([first, last])
@@ -127,12 +127,12 @@ def _ranges_by_protocol(ports: Ports) -> dict[str, list[list[int]]]:
 
 
 @functools.cache
-def _ports_as_json(ports: Ports) -> str:
+def _ports_as_json(ports: AllowedPorts) -> str:
     return json.dumps(_ranges_by_protocol(ports))
 
 
 @functools.cache
-def _ports_as_text(ports: Ports) -> str:
+def _ports_as_text(ports: AllowedPorts) -> str:
     """Such as "TCP 80-90,443, UDP all"."""
     by_protocol = _ranges_by_protocol(ports)
     if all(by_protocol.get(protocol) == [_EVERY_PORT] for protocol in _EVERY_PROTOCOL):

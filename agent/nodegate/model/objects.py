@@ -143,7 +143,7 @@ class Service(Object, frozen=True, gc=False, kw_only=True):
     asked_addresses: tuple[str, ...] = ()
     asked_in_spec: bool = False  # Whether `asked_addresses` come from the spec, and not from an annotation.
     sharing_key: str = ""
-    problem: str = ""
+    problem: str = ""  # The settings that could not be read. Status shows it, as InvalidSetting.
     deleting: bool = False
     finalizers: tuple[str, ...] = ()
     ingress: tuple[str, ...] = ()

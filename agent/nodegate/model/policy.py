@@ -6,7 +6,9 @@ describe the *other* end. The rules are tried in the order of `rules_in_order`, 
 connection. `policy.evaluator` carries that out in Python, and `policy.compiler` in nftables.
 
 To add a kind of peer, write its class here, add it to `Peer`, and produce it in `read_policy`. mypy then names every
-other place that must handle it. The same goes for `Ports` and `Exemption`.
+`match` that must handle it. The same goes for `Ports` and `Exemption`. One step mypy cannot see: if the peer's
+addresses change with other objects, the kernel's set must follow them, as `policy.compiler.pod_sets` does for pods.
+`NodePlan._tell_planners` is where such an object reaches the compiler.
 """
 
 import enum

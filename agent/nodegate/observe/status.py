@@ -74,14 +74,14 @@ def _why_waiting(plan: NodePlan, balancer: LoadBalancerPlanner, service: Service
     frontends = balancer.frontends.by_service.get(service.key, ())
     if reason := eligibility.standby(service):
         return f"standing by: {reason}"
+    if service.problem:  # It may be the cause of all that follows.
+        return service.problem
     if not node:
         return "the cluster has no Node of this name"
     if reason := eligibility.exclusion(service, node):
         return f"this node is left out: {reason}"
     if conflict := balancer.port_claims.conflicts.get(service.key):
         return str(conflict)
-    if service.problem:
-        return service.problem
     if not frontends and service.deleting:
         return "it is being deleted"
     if not frontends:

@@ -1,4 +1,7 @@
-"""Answers the CNI plugin. `_add` is one ADD from top to bottom; `lifecycle` decides what each step means."""
+"""Answers the CNI plugin. `_add` is one ADD from top to bottom; `lifecycle` decides what each step means.
+
+Each request comes from `cni.plugin`, through the socket of `daemon.control`.
+"""
 
 import asyncio
 import logging
@@ -136,11 +139,12 @@ class CniServer:
         attachment = self._lifecycle.prepare(add, wiring.describe(request, self._follower.host), pod)
         self._pods.perform_effects()
         try:
+            # Not as an effect: if this record cannot be written, the sandbox must not start.
             self._pods.attachment_records.save(attachment)
         except OSError as error:
             message = f"cannot record {pod.key} in the run directory: {error.strerror}"
             raise CniError(plugin.TRY_LATER, message) from error
-        self._lifecycle.pod_found(add)
+        self._lifecycle.take_addresses(add)
         self._pods.perform_effects()
         self._commits.commit_now(f"the sandbox of {pod.key}")
         self._follower.filter_bridges()

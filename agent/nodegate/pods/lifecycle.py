@@ -37,13 +37,13 @@ class State(enum.Enum):
     LOOKING_UP = enum.auto()  # ADD is reading the pod and its policies.
     COMMITTING = enum.auto()  # It owns its addresses. ADD waits for this node's kernel.
     ANNOUNCING = enum.auto()  # ADD waits for other nodes.
-    RUNNING = enum.auto()  # It owns its addresses, and no ADD is under way.
+    RUNNING = enum.auto()  # It owns its addresses, and no ADD is under way. The last may have failed.
     LOOKING_UP_AGAIN = enum.auto()  # It owns its addresses, and a repeated ADD is reading the pod.
 
 
 class Event(enum.Enum):
     ADD = enum.auto()
-    POD_FOUND = enum.auto()
+    ADDRESSES_TAKEN = enum.auto()
     COMMITTED = enum.auto()
     WAIT_OVER = enum.auto()  # The other nodes have confirmed, or their time is up.
     ADD_FAILED = enum.auto()
@@ -52,14 +52,14 @@ class Event(enum.Enum):
 
 
 # An event that a state does not list changes nothing.
-# A sandbox keeps its addresses after a failed ADD, because the runtime then sends DEL.
+# A sandbox that has taken its addresses keeps them after a failed ADD, until the runtime's DEL.
 TRANSITIONS: dict[State, dict[Event, State]] = {
     State.ABSENT: {
         Event.ADD: State.LOOKING_UP,
         Event.ADOPT: State.RUNNING,
     },
     State.LOOKING_UP: {
-        Event.POD_FOUND: State.COMMITTING,
+        Event.ADDRESSES_TAKEN: State.COMMITTING,
         Event.ADD_FAILED: State.ABSENT,
         Event.ADOPT: State.LOOKING_UP_AGAIN,
         Event.END: State.ABSENT,
@@ -80,7 +80,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.END: State.ABSENT,
     },
     State.LOOKING_UP_AGAIN: {
-        Event.POD_FOUND: State.COMMITTING,
+        Event.ADDRESSES_TAKEN: State.COMMITTING,
         Event.ADD_FAILED: State.RUNNING,
         Event.ADOPT: State.LOOKING_UP_AGAIN,
         Event.END: State.ABSENT,
@@ -159,20 +159,20 @@ class Lifecycle:
         return add
 
     def prepare(self, add: Add, sandbox: Sandbox, pod: Pod) -> Attachment:
-        """Return the attachment that the sandbox is to have. The caller must store it before `pod_found`."""
+        """Return the attachment that the sandbox is to have. The caller must store it before `take_addresses`."""
         self._require_current(add)
         known = self.attachment_of(sandbox.id)
         if known and (known.pod.uid, known.addresses) == (pod.uid, sandbox.addresses):
             add.attachment, add.is_repeat = known, True
         elif self.quarantine:
-            add.attachment = self.quarantine.add_begins(self._new_attachment(sandbox, pod))
+            add.attachment = self.quarantine.before_start(self._new_attachment(sandbox, pod))
         else:
             add.attachment = self._new_attachment(sandbox, pod)
         return add.attachment
 
-    def pod_found(self, add: Add) -> None:
-        """The sandbox takes its addresses."""
-        attachment = self._advance(add, Event.POD_FOUND)
+    def take_addresses(self, add: Add) -> None:
+        """The sandbox becomes the owner of its addresses, and any earlier owner ends."""
+        attachment = self._advance(add, Event.ADDRESSES_TAKEN)
         if not add.is_repeat:
             gated_ranges = self._directory.own_ranges()
             for address in attachment.addresses:
@@ -201,10 +201,11 @@ class Lifecycle:
         """Call last, also after a failure. Return whether a quarantine must be committed before the answer."""
         if self._adds.get(add.sandbox_id) is add:
             del self._adds[add.sandbox_id]
-            self._fire(add.sandbox_id, Event.ADD_FAILED)  # After `wait_over` it is running, and ignores this.
+            if self.state_of(add.sandbox_id) is not State.RUNNING:
+                self._fire(add.sandbox_id, Event.ADD_FAILED)
         if self.quarantine and add.attachment:
             self.effects.append(Deferred.REVIEW_CONDITIONS)
-            return self.quarantine.add_ends(add.attachment)
+            return self.quarantine.after_start(add.attachment)
         return False
 
     # DEL, and the other ways in which a sandbox ends.

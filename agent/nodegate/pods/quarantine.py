@@ -3,6 +3,9 @@
 ADD waits for two kinds of node: those whose rules depend on the new pod, and those that are *unconfirmed* for one of
 its addresses (see `confirmations`). If ADD returns while a node is still unconfirmed, the address is *quarantined*:
 this node drops everything between the address and that node's pods, until that node confirms.
+
+So that not every reuse must ask, a node's confirmation of one new pod also counts for each address that was given up
+before that pod was published. `confirmations` calls that moment a *checkpoint*.
 """
 
 from collections.abc import Iterable
@@ -30,7 +33,7 @@ class Quarantine:
 
     # ADD.
 
-    def add_begins(self, attachment: Attachment) -> Attachment:
+    def before_start(self, attachment: Attachment) -> Attachment:
         """Call before the sandbox takes its addresses. Return the attachment with the nodes that depend on its pod."""
         pod = attachment.pod
         attachment = replace(attachment, dependents=tuple(sorted(self._plan.dependents.of(pod))))
@@ -58,7 +61,7 @@ class Quarantine:
     def is_starting(self, attachment: Attachment) -> bool:
         return attachment.sandbox in self._starting
 
-    def add_ends(self, attachment: Attachment) -> bool:
+    def after_start(self, attachment: Attachment) -> bool:
         """Call before ADD returns. Return whether one of the addresses is quarantined."""
         if self._starting.get(attachment.sandbox) is attachment:  # Else a DEL has overtaken this ADD.
             self._stop_starting(attachment)

@@ -18,7 +18,7 @@ from nodegate.model.port_set import ALL_PORTS, PortSet, PortSpan
 from .evaluator import decide
 from .pod_classes import PodClass, pod_classes
 
-type Ports = tuple[PortSpan, ...]
+type AllowedPorts = tuple[PortSpan, ...]
 
 # The matrix leaves out port 0 and the protocols that have no ports.
 _SHOWN_PORTS = PortSet.of(PortSpan(protocol, 1, MAX_PORT) for protocol in PROTOCOLS)
@@ -103,15 +103,15 @@ def _has_exempt_pair(direction: Direction, own: PodClass, other: PodClass) -> bo
     return any(exemption(direction, own.ends_by_node[node], other.ends_by_node[node]) for node in shared_nodes)
 
 
-def _allowed_both_ways(egress: PortSet, ingress: PortSet) -> Ports:
+def _allowed_both_ways(egress: PortSet, ingress: PortSet) -> AllowedPorts:
     return (egress & ingress & _SHOWN_PORTS).spans
 
 
-def _union(some: Ports, more: Ports) -> Ports:
+def _union(some: AllowedPorts, more: AllowedPorts) -> AllowedPorts:
     return PortSet.of(some + more).spans
 
 
-def matrix(cluster: Cluster) -> tuple[list[str], dict[tuple[str, str], Ports]]:
+def matrix(cluster: Cluster) -> tuple[list[str], dict[tuple[str, str], AllowedPorts]]:
     """Return the workloads, and for each allowed pair of different ones the ports that any of their pods may use."""
     classes = pod_classes(cluster)
     workloads = [pod_class.workload for pod_class in classes]
@@ -120,7 +120,7 @@ def matrix(cluster: Cluster) -> tuple[list[str], dict[tuple[str, str], Ports]]:
     # There can be a million pairs, but they have few different sets of ports.
     allowed_both_ways, union = functools.cache(_allowed_both_ways), functools.cache(_union)
 
-    allowed: dict[tuple[str, str], Ports] = {}
+    allowed: dict[tuple[str, str], AllowedPorts] = {}
     for client_index, client in enumerate(workloads):
         egress = allowances.of(classes[client_index], Direction.EGRESS)
         server_indexes: Iterable[int] = range(len(classes)) if egress.usual else sorted(egress.exceptions)

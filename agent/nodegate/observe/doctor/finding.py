@@ -17,9 +17,9 @@ class State(enum.StrEnum):
 class Finding(msgspec.Struct, frozen=True):
     """The fields are those of `nodegate doctor -o json`."""
 
-    check: str  # In CamelCase, it is also the reason of the Node's event.
+    check: str  # Such as "host firewall". The Node's event gets the reason "HostFirewall" from it.
     state: State
-    message: str
+    message: str  # Each new text makes a new event, so leave out numbers that change from one check-up to the next.
     fix: str = ""
 
     @property

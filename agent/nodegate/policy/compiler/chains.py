@@ -89,6 +89,10 @@ def on_link_rules(policy: Policy, direction: Direction) -> list[Rule]:
 
 
 def _peer_applies_on_link(peer: Peer, direction: Direction) -> bool:
+    """Whether the peer can be tested on a multicast, broadcast or link-local packet. False allows nothing there.
+
+    Such a packet shows its sender, but not who receives it.
+    """
     match peer:
         case Anyone() | AddressRanges():
             return True

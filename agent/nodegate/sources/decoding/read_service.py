@@ -14,8 +14,11 @@ from .yaml_values import parse_documents
 _FAMILIES = {"IPv4": 4, "IPv6": 6}
 
 
-class _Settings:
-    """Reads a Service's settings from text. One that cannot be read takes the value that permits least."""
+class _SettingReader:
+    """Reads a Service's settings from text.
+
+    One that cannot be read takes the value that permits least, and is named in `Service.problem`.
+    """
 
     def __init__(self) -> None:
         self.problems: list[str] = []
@@ -47,7 +50,7 @@ def service(source: wire.Service) -> Service:
     """A setting that cannot be read is named in `problem`."""
     metadata, spec, status = source.metadata, source.spec, source.status
     annotations, ingress = metadata.annotations or {}, status.load_balancer.ingress or []
-    settings = _Settings()
+    settings = _SettingReader()
     ranges_in_spec = ",".join(spec.load_balancer_source_ranges or ())
     if ranges_in_spec:
         source_ranges = settings.ranges("loadBalancerSourceRanges", ranges_in_spec)
