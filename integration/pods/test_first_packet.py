@@ -154,3 +154,27 @@ def test_the_peer_port_answers_nodes_alone(lab):
     assert answer(lab.n2, b"{}\n") == b'{"applied":true}\n'
     assert answer(lab.n2, b'{"uid":"x","addresses":["10.42.2.9"]}\n') == b'{"applied":false}\n'
     assert answer(lab.client, b"{}\n") == answer(lab.n2, b"x" * 5000) == answer(lab.n2, b"[\n") == b""
+
+
+@pytest.mark.parametrize("ending", ["sandbox", "object"])
+def test_a_pod_that_ends_during_its_add_gets_no_healthy_node_skipped(lab, ending):
+    lab.policy("db", {"app": "db"}, ingress=[{"from": [pods(**JOB)]}])
+    lab.pod("db", lab.n2)
+    lab.restart_agents("--peer-wait", "3", nodes=[lab.n1])
+    job = lab.declare("job", labels=JOB).wire()
+    lab.settle()
+    logged_before = len(lab.n1.agent.log)
+    lab.n2.agent.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        adding = pool.submit(job.call_nodegate, "ADD")
+        eventually(lambda: lab.api.get(job.object)["status"].get("conditions"))
+        if ending == "sandbox":
+            job.call_nodegate("DEL")
+            eventually(lambda: lab.api.get(job.object)["status"]["conditions"][0]["status"], "False")
+        else:
+            lab.api.delete(job.object)
+        # Listing afresh, n2 never sees the sandbox that it is asked about.
+        lab.n2.agent.stop(signal.SIGKILL)
+        lab.n2.agent.start()
+        adding.result()
+    assert "is not waited for" not in lab.n1.agent.log[logged_before:]

@@ -167,10 +167,7 @@ class CniServer:
         if outcome is not Outcome.TIMEOUT:
             return
         had_enough_time = seconds > self._plan.settings.peer_wait / 2
-        # A healthy node does not confirm a stray address, and must still be waited for when other pods start.
-        ranges, own_node = self._plan.directory.ranges, self._plan.settings.node
-        is_stray = any(ranges.is_stray(own_node, address) for address in question.addresses)
-        if had_enough_time and not is_stray and handshake.peers.skip(node):
+        if had_enough_time and self._lifecycle.can_be_confirmed(question) and handshake.peers.skip(node):
             log.warning("node %s did not confirm a new pod, and is not waited for until it answers", node)
 
     def _delete(self, request: Request) -> None:

@@ -194,6 +194,15 @@ class Lifecycle:
         question = Question(attachment.pod.uid, attachment.sandbox, attachment.addresses)
         return Announcement(question, nodes, self._clock.monotonic_seconds() + self._plan.settings.peer_wait)
 
+    def can_be_confirmed(self, question: Question) -> bool:
+        """Whether a healthy node would say yes. If not, its silence is no reason to stop waiting for it."""
+        attachment = self.attachment_of(question.sandbox)
+        pod = self._directory.current(attachment.pod) if attachment and not attachment.is_released else None
+        if pod is None or pod.finished:
+            return False
+        ranges, own_node = self._directory.ranges, self._directory.node
+        return not any(ranges.is_stray(own_node, address) for address in question.addresses)
+
     def wait_over(self, add: Add) -> None:
         self._advance(add, Event.WAIT_OVER)
 
