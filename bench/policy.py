@@ -133,7 +133,7 @@ def _size(pods):
     namespaces, far_pods = populate(lab, pods, rng)
     plugin = install_plugin(lab)
     lab.restart_agents()
-    checked_up = time.monotonic() + 35  # The agent's first check-up is no part of being idle.
+    checked_up = time.monotonic() + 35  # The first check-up's CPU time must not count as the events' or as idle.
     local = [
         wired(lab, plugin, f"{rng.choice(namespaces)}/local{number}", labels={"app": f"a{number % 10}"})
         for number in range(pods * 11 // 1000)
@@ -146,8 +146,8 @@ def _size(pods):
     _adds(lab, plugin, size)
     for what, times in enforcement_times(lab).items():
         show(f"{size}: {what} write to enforced", spread(times))
-    _events(lab, far_pods, size)
     time.sleep(max(0, checked_up - time.monotonic()))
+    _events(lab, far_pods, size)
     process = lab.n1.agent.process
     cpu = cpu_seconds(process)
     time.sleep(_IDLE_SECONDS)
