@@ -10,13 +10,16 @@ from collections.abc import Collection, Iterator
 
 from nodegate.model.nets import VERSIONS
 from nodegate.model.policy import Direction
-from nodegate.rules.sets import ADDRESS, CLIENT, SERVER, constant
+from nodegate.rules.sets import ADDRESS, CLIENT, SERVER, address_sets, constant
 from nodegate_dataplane.nft.ruleset import Chain, Part, Set
 
 # A lookup in the cache costs about as much as this many of a policy's comparisons.
 WORTHWHILE_ABOVE = 8
 _GENERATIONS = 1 << 31
 _OPTIONS = ("size 65535", "flags dynamic,timeout", "timeout 1m")
+
+# The addresses of isolated pods whose policies are short. Their verdicts are never looked up, so they are not added.
+UNCACHED = {direction: address_sets(f"uncached_{direction}") for direction in Direction}
 
 
 class VerdictCache:
@@ -29,6 +32,7 @@ class VerdictCache:
 
     def parts(self, cached_directions: Collection[Direction]) -> Iterator[Part]:
         for direction in Direction:
+            yield from UNCACHED[direction].values()
             if direction in cached_directions:
                 yield from self._cached(direction)
             else:
@@ -45,4 +49,6 @@ class VerdictCache:
                 lookups.append(f"meta l4proto {protocol} {key} @{target.name} accept")
                 additions.append(f"meta l4proto {protocol} add @{target.name} {{ {key} }}")
         yield Chain(f"accept_cached_{direction}", tuple(lookups))
-        yield Chain(f"allow_{direction}", (*additions, "accept"))
+        own_end = direction.own(CLIENT, SERVER)
+        skips = (f"{own_end[version]} @{UNCACHED[direction][version].name} accept" for version in VERSIONS)
+        yield Chain(f"allow_{direction}", (*skips, *additions, "accept"))

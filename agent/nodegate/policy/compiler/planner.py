@@ -196,6 +196,8 @@ class PolicyPlanner:
                     rules += self._verdict_rules(plan, policies, direction, view, audit=audit)
                 if rules:
                     plan.parts += self._dispatch_to(pod_chain(direction, view, rules), address, owner, direction, view)
+            if policies and direction not in plan.cached_directions:
+                plan.parts.append(Element(cache.UNCACHED[direction][nets.version(address)].id, address))
             if policies and not audit:
                 enforced[direction] = policies
                 plan.parts.append(Element(dispatch.ISOLATED[direction][nets.version(address)].id, address))
