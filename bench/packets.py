@@ -124,10 +124,10 @@ def build_program(lab):
 def run():
     lab = Lab(nodes=5, start=False)
     program, paths, costs = build_program(lab), _paths(lab), {}
-    for path in paths.values():
-        # Behind masquerading, a new connection can get the ports of one in TIME_WAIT, and stall for seconds.
-        path.server.sysctl("ipv4/tcp_max_tw_buckets=0")
     for _ in range(9):
+        # On the klipper path, a connection that reuses the ports of a closed one can miss its DNAT, and hang.
+        for node in lab.nodes:
+            node.run("conntrack", "--flush")
         for mode, count in _COUNTS.items():
             for name, (client, server, address, port) in paths.items():
                 if mode != "udp" or name != _FIFTY_POLICIES:
