@@ -102,6 +102,9 @@ def _paths(lab):
         address = f"172.16.{node.number}.1"
         client = client_of(node, address)
         lab.api.set_status(node.object, {"addresses": [{"type": "InternalIP", "address": address}]})
+        for other in lab.nodes:  # If the agents could not reach each other, new pods would be quarantined.
+            if other is not node:
+                other.ip(f"route add {address} via {node.addresses[4]}")
         lab.api.patch(node.object, {"metadata": {"labels": {_POOL_LABEL: node.name}}})
         if name in _NODEGATE_PATHS:
             pod = _serve_by_nodegate(lab, node, name)
