@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from nodegate.model import nets
 from nodegate.model.directory import Owner, OwnerChange
-from nodegate.model.objects import Attachment
+from nodegate.model.objects import Attachment, Pod
 from nodegate.plan.node import NodePlan
 
 from .confirmations import Checkpoint, Confirmations, shown_addresses
@@ -113,7 +113,7 @@ class Quarantine:
     def sandbox_ends(self, attachment: Attachment) -> None:
         """This is stored before the attachment's end is, so that a crash between the two loses nothing."""
         self._stop_starting(attachment)
-        nodes = self._plan.dependents.of(attachment.pod).union(attachment.dependents)
+        nodes = self._nodes_that_have_depended_on(attachment.pod, attachment)
         for address in attachment.addresses:
             self.confirmations.require(address, nodes)
         self.save()
@@ -167,9 +167,13 @@ class Quarantine:
 
     def _nodes_with_rights_for(self, owner: Owner) -> set[str]:
         if owner.attachment:
-            return self._plan.dependents.of(owner.pod).union(owner.attachment.dependents)
+            return self._nodes_that_have_depended_on(owner.pod, owner.attachment)
         # Only an attachment remembers which nodes depended on the pod earlier.
         return self._plan.dependents.with_isolated_pods(self._plan.cluster.nodes)
+
+    def _nodes_that_have_depended_on(self, pod: Pod, attachment: Attachment) -> set[str]:
+        """Those whose rules depend on the pod now, and those that its attachment remembers."""
+        return self._plan.dependents.of(pod).union(attachment.dependents)
 
     def _may_be_published(self, attachment: Attachment) -> bool:
         """Whether other nodes may know this sandbox already. Their confirmation then says nothing of later events."""
