@@ -104,11 +104,13 @@ class Frontends:
 
     def put(self, service: str, new: tuple[Frontend, ...]) -> None:
         """Replace all of a Service's frontends."""
-        old = self.by_service.pop(service, ())
+        old = self.by_service.get(service, ())
+        if old == new:
+            return  # The old values stay in both indexes, since `by_key` is compared by identity below.
         if new:
             self.by_service[service] = new
-        if old == new:
-            return
+        else:
+            del self.by_service[service]
         self._ruleset.swap(elements_of(old), elements_of(new))
         for frontend in old:
             self._before.setdefault(frontend.key, frontend)
