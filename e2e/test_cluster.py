@@ -10,6 +10,7 @@ import pytest
 from integration.lab import packets
 from integration.lab.apiserver import ROOT, Refused
 from integration.lab.cluster import TEST_PEER_WAIT, Lab, answerer, blocked, eventually, reaches
+from integration.lab.virtual_ips import from_pool, holder
 from nodegate.model.errors import Problem
 from tests import objects
 
@@ -17,6 +18,7 @@ from .machines import BIN, Machine
 
 KUBELET_SECONDS = 180  # For anything that waits on a kubelet.
 CONTROLLERS = "daemonset,deployment,replicaset,job,endpointslice,root-ca-cert-publisher,garbagecollector"
+PROXY_NDP = "/proc/sys/net/ipv6/conf/eth0/proxy_ndp"
 JOB = {"role": "job"}
 DAEMONSET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": objects.meta("kube-system/nodegate")}
 
@@ -123,6 +125,7 @@ def assert_clean(lab):
         assert [path.name for path in node.machine.conf.iterdir()] == ["10-flannel.conflist"]
         assert not list(node.machine.bin.glob("*nodegate*"))
         assert "nodegate" not in node.run("nft", "list", "tables") and "clsact" not in node.run("tc", "qdisc")
+        assert node.run("cat", PROXY_NDP) == "0\n" and node.run("ip", "neighbour", "show", "proxy") == ""
     run_job(lab, "unpoliced", f"nc {lab.client.addresses[4]} 9000 -e true", {"role": "quiet"})
 
 
@@ -154,6 +157,16 @@ def test_a_deployment_answers_at_its_published_addresses(lab):
         eventually(lambda address=address: answerer(lab.client, address, 80), "web", KUBELET_SECONDS)
     # kube-proxy would answer there too; our counter shows who did.
     assert all(node.agent.metric("service_connections_total") >= 2 for node in lab.nodes)
+
+
+def test_a_pool_gives_virtual_ips_that_the_kernel_answers_for(lab):
+    lab.api.create(objects.address_pool("lan", "192.168.50.200", "fd50::200"))
+    lab.virtual = lab.api.create(objects.service(lab.key("virtual"), 80, selector={"app": "web"}, **from_pool("lan")))
+    for address in eventually(lambda: lab.published(lab.virtual), ["192.168.50.200", "fd50::200"]):
+        eventually(lambda address=address: answerer(lab.client, address, 80), "web")
+    node = holder(lab, "fd50::200")
+    assert node.run("cat", PROXY_NDP) != "0\n"
+    assert json.loads(inside_agent(lab, node, "nodegate", "status", "-o", "json"))["problems"] == []
 
 
 def test_an_agents_token_is_good_for_its_own_node_alone(lab):

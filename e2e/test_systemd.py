@@ -22,6 +22,8 @@ timeout 120 systemctl start nodegate; show
 for _ in $(seq 600); do /opt/nodegate/bin/nodegate status | grep -q ': ready' && break; sleep 0.2; done
 grep -l nodegate-cni /var/lib/%s/*
 touch /run/nodegate/kept; timeout 120 systemctl restart nodegate; ls /run/nodegate/kept
+for _ in $(seq 300); do /opt/nodegate/bin/nodegate status | grep -q ^Holding && break; sleep 0.2; done
+cat /proc/sys/net/ipv6/conf/eth0/proxy_ndp
 systemctl kill --signal STOP nodegate
 for _ in $(seq 600); do [ "$(show)" = "ActiveState=active NRestarts=1" ] && break; sleep 0.2; done; show
 nft list ruleset | grep -o '^table inet nodegate {'
@@ -68,8 +70,12 @@ def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tm
     lab, cgroup = Lab(nodes=1, start=False), ChildCgroup()
     try:
         install_unit_and_trial(root, lab, tmp_path)
+        lab.api.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        lab.pool("lan", "fd50::200")
+        lab.service("web", 80, families=["IPv6"])
         flags = ("--register=no", "--keep-unit", "--capability=CAP_NET_ADMIN", "--console=passive", "--link-journal=no")
         boot = (
+            *("env", "SYSTEMD_NSPAWN_API_VFS_WRITABLE=network"),  # As on a host. They are the lab node's own.
             "systemd-nspawn",
             "-b",
             "-D",
@@ -87,6 +93,7 @@ def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tm
             "ActiveState=active NRestarts=0",
             f"/var/lib/{CONF}/05-nodegate.conflist",
             "/run/nodegate/kept",
+            "9780",
             "ActiveState=active NRestarts=1",
             "table inet nodegate {",
         ]

@@ -1,5 +1,5 @@
 # An identity for agents that systemd runs: kubectl apply -k systemd
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [../deploy/rbac, token.yaml]
+resources: [../deploy/crds, ../deploy/rbac, token.yaml]
 nameSuffix: -host

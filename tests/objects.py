@@ -90,3 +90,8 @@ def endpoint_slice(service, version, endpoints, port=8080, suffix=""):
         ],
         "endpoints": [_endpoint(*endpoint) for endpoint in endpoints],
     }
+
+
+def address_pool(name, *ranges, **spec):
+    spec = {"addresses": list(ranges), **spec}
+    return {"apiVersion": "nodegate.dev/v1alpha1", "kind": "AddressPool", "metadata": meta(name), "spec": spec}

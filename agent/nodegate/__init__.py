@@ -1,3 +1,3 @@
 """LoadBalancer Services and first-packet NetworkPolicy for Kubernetes nodes."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -22,7 +22,7 @@ spec:
       terminationGracePeriodSeconds: 5
       containers:
         - name: agent
-          image: localhost/nodegate:0.2.0
+          image: localhost/nodegate:0.3.0
           imagePullPolicy: IfNotPresent
           args: [agent]
           env:
@@ -53,8 +53,11 @@ spec:
             # For a saved ruleset that holds our tables, and for the version of the host's nft.
             - {name: host-etc, mountPath: /host/etc, readOnly: true}
             - {name: host-usr, mountPath: /host/usr, readOnly: true}
+            # To turn on proxy_ndp, by which the kernel answers for IPv6 virtual IPs while no agent runs.
+            - {name: host-net-sysctls, mountPath: /host/proc/sys/net}
       volumes:
         - {name: run, hostPath: {path: /run/nodegate, type: DirectoryOrCreate}}
         - {name: cni-cache, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+        - {name: host-net-sysctls, hostPath: {path: /proc/sys/net}}
         - {name: host-etc, hostPath: {path: /etc, type: Directory}}
         - {name: host-usr, hostPath: {path: /usr, type: DirectoryOrCreate}}

@@ -22,6 +22,7 @@ spec:
         - {name: Auto-assign, type: boolean, jsonPath: .spec.autoAssign}
         - {name: Used, type: integer, jsonPath: .status.used}
         - {name: Free, type: integer, jsonPath: .status.free}
+        - {name: Free-IPv4, type: integer, jsonPath: .status.freeIPv4}
         - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
@@ -117,6 +118,10 @@ spec:
                   format: int64
                 free:
                   description: The addresses that can still be given out. The count stops at 2^53 - 1.
+                  type: integer
+                  format: int64
+                freeIPv4:
+                  description: Those of the free addresses that are IPv4.
                   type: integer
                   format: int64
                 conditions:

@@ -53,3 +53,14 @@ groups:
         for: 7d
         labels: {severity: info}
         annotations: {summary: "Policies on {{ $labels.instance }} only report."}
+      # A pool of one or two addresses is meant to be full.
+      - alert: NodegatePoolNearlyFull
+        expr: nodegate_pool_used >= 0.85 * (nodegate_pool_used + nodegate_pool_free) and nodegate_pool_used > 2
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The pool {{ $labels.pool }} has few free {{ $labels.family }} addresses, or none."}
+      - alert: NodegateAddressUnserved
+        expr: max by (address, service) (nodegate_address_served) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No node announces {{ $labels.address }}. Describe the Service {{ $labels.service }}."}

@@ -6,12 +6,14 @@ The first test upgrades both nodes under traffic. The rest examine what it left.
 import contextlib
 import re
 import signal
+import time
 
 import pytest
 
 from integration.lab import packets
 from integration.lab.cluster import TEST_PEER_WAIT, Lab, eventually, reaches
 from integration.lab.programs import NFT_1_0, NFT_1_1, OLD_RELEASE, our_tables, replace_agent, start_without_tables
+from integration.lab.virtual_ips import holders_of_all
 from integration.lab.workload import ADDRESS_POOL, CALLER, FROM_POOL, Workload, broken
 from nodegate.demo import traffic
 from tests.objects import pods
@@ -27,6 +29,11 @@ FOREIGN_TABLE = f"""table inet foreign {{
 }}"""
 CLIENTS_OF_EACH_FAMILY = 16
 UNUSED_PORT = 7009
+# As CHANGELOG.md has it.
+AFTER_GOING_BACK = """
+nft list tables netdev | grep nodegate_layer2 | xargs -r -L1 nft delete
+ip -6 neighbour show proxy | awk '/proto 178/ {print $1, $2, $3}' | xargs -r -L1 ip -6 neighbour delete proxy
+"""
 
 
 class Cluster:
@@ -62,6 +69,8 @@ class Cluster:
 
         self.old_affinity = self.affinity()
         self.old_services = self.services()
+        pooled = [service for service in self.old_services if service["metadata"].get("annotations")]
+        self.old_holders = holders_of_all(lab, [address for service in pooled for address in lab.published(service)])
         self.old_marks = {node: conntrack_marks(node) for node in lab.nodes}
 
     def _on_nodes_and_a_virtual_ip(self, port):
@@ -139,8 +148,15 @@ def test_nothing_is_cut_or_leaked_while_the_nodes_are_upgraded_in_turn(cluster):
     cluster.workload.assert_serves_and_enforces()
 
 
-def test_service_status_has_not_changed(cluster):
-    assert cluster.services() == cluster.old_services
+def test_no_address_has_changed_and_a_service_on_node_addresses_has_not_been_written(cluster):
+    for old, new in zip(cluster.old_services, cluster.services(), strict=True):
+        assert new["status"]["loadBalancer"] == old["status"]["loadBalancer"]
+        assert new == old or old["metadata"].get("annotations") == FROM_POOL
+
+
+def test_each_virtual_ip_has_left_its_interface_and_stayed_on_its_node(cluster):
+    assert holders_of_all(cluster.lab, list(cluster.old_holders)) == cluster.old_holders
+    assert not any(f" {address}/" in node.run("ip", "address") for address, (node,) in cluster.old_holders.items())
 
 
 def test_every_client_keeps_its_backend(cluster):
@@ -185,7 +201,7 @@ def test_an_old_udp_flow_ends_when_its_service_is_deleted(cluster):
         cluster.workload.services.remove(service)
     cluster.lab.settle()
     for flow in cluster.ending_flows:
-        eventually(lambda flow=flow: not flow.udp_answer(0.5))
+        eventually(lambda flow=flow: [flow.name] if flow.udp_answer(0.5) else [], [])
 
 
 def ruleset(node):
@@ -213,4 +229,20 @@ def test_the_nodes_can_go_back_to_the_old_release(cluster):
             node.agent.launch()
             eventually(lambda node=node: node.agent.get("/readyz").status, 503)
             replace_agent(lab, node, OLD_RELEASE)
+            time.sleep(3)  # It takes the addresses that this node holds, since it does not hear their answers.
+            node.run("sh", "-c", AFTER_GOING_BACK)
+            assert "layer2" not in str(our_tables(node)) and node.run("ip", "neighbour", "show", "proxy") == ""
             assert_first_packets_are_right(lab, f"back-{node.name}")
+
+
+def test_an_upgrade_that_also_drops_the_pools_puts_no_service_on_the_nodes():
+    with contextlib.closing(Lab(nodes=1, start=False)) as lab:
+        this_release, lab.n1.agent.program = lab.n1.agent.program, OLD_RELEASE
+        lab.restart_agents(ADDRESS_POOL, "--default-pool=lan")
+        service = lab.service("web", 80, backends=[lab.pod("web")])
+        addresses = eventually(lambda: lab.published(service))
+        eventually(lambda: all(holders_of_all(lab, addresses).values()))
+        replace_agent(lab, lab.n1, this_release)
+        eventually(lambda: "no longer in any pool" in lab.condition(service).get("message", ""))
+        assert lab.published(service) == addresses and not reaches(lab.client, lab.n1.addresses[4], 80)
+        assert [reaches(lab.client, address, 80).server for address in addresses] == ["web", "web"]

@@ -225,8 +225,17 @@ class ApiServer:
                 raise
             return self.create(body)
 
+    def put_spec(self, body):
+        """As `put`, for a custom resource, which cannot be replaced without its version."""
+        try:
+            return self.patch(body, [{"op": "replace", "path": "/spec", "value": body["spec"]}], form="json")
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.NOT_FOUND:
+                raise
+            return self.create(body)
+
     def patch(self, body, change, subresource="", form="merge", query="", **options):
-        """Apply a patch, whose `form` is `merge` or `strategic-merge`. Return the object as stored."""
+        """Apply a patch, whose `form` is `merge`, `strategic-merge` or `json`. Return the object as stored."""
         self.written.add(body["kind"])
         return self.call("PATCH", path_of(body) + subresource + query, change, f"{form}-patch+json", **options)
 

@@ -221,14 +221,27 @@ class Lab:
         self.endpoints(service, *backends)
         return service
 
+    def pool(self, name, *ranges, **spec):
+        """Create or replace an AddressPool. Return it once every running agent has seen that."""
+        pool = self.api.put_spec(objects.address_pool(name, *ranges, **spec))
+        version = int(pool["metadata"]["resourceVersion"])
+        for node in self.nodes:
+            if node.agent.process:
+                eventually(lambda node=node: node.agent.status()["resourceVersions"].get("addresspools", 0) >= version)
+        return pool
+
     def endpoints(self, service, *backends, port=8080):
         """Replace a Service's endpoints, and `settle`. A backend is a sandbox, or a pair of one and its conditions."""
+        self.write_endpoints(service, *backends, port=port)
+        self.settle()
+
+    def write_endpoints(self, service, *backends, port=8080):
+        """As `endpoints`, but it waits for no agent."""
         pairs = [backend if isinstance(backend, tuple) else (backend, {}) for backend in backends]
         for family in service["spec"]["ipFamilies"]:
             version = int(family.removeprefix("IPv"))
             endpoints = [(pod.addresses[version], pod.node.name, conditions) for pod, conditions in pairs]
             self.api.put(objects.endpoint_slice(service, version, endpoints, port))
-        self.settle()
 
     def published(self, service):
         """Return the addresses in the Service's status now. The leader writes them later, so use `eventually`."""
@@ -271,6 +284,7 @@ class Lab:
         """Remove what a test has made, and give the next a namespace of its own."""
         for namespace, path in itertools.product(self.namespaces, _CLEARED_COLLECTIONS):
             self.api.call("DELETE", path.format(f"namespaces/{namespace}") + "?gracePeriodSeconds=0")
+        self.api.call("DELETE", "/apis/nodegate.dev/v1alpha1/addresspools")
         for netns in (*self.nodes, self.client, self.stranger):
             self.servers.stop(netns)
         for sandbox in list(self.sandboxes):

@@ -50,12 +50,15 @@ class Capture(contextlib.AbstractContextManager):
 
     def containing(self, payload=b""):
         """Return the frames so far that contain these bytes."""
+        return [Ether(frame) for frame in self.raw_frames() if payload in frame]
+
+    def raw_frames(self):
         with contextlib.suppress(BlockingIOError):
             while True:
                 frame, (_interface, _protocol, packet_type, *_) = self._socket.recvfrom(1 << 17)
                 if packet_type != socket.PACKET_OUTGOING:
                     self._frames.append(frame)
-        return [Ether(frame) for frame in self._frames if payload in frame]
+        return self._frames
 
 
 def echoes(sock, seconds=10):

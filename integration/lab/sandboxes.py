@@ -5,7 +5,7 @@ from contextlib import closing
 
 from nodegate.demo.pods import Sandbox, checked_output
 from nodegate.model import nets
-from nodegate_dataplane.neighbours import Segment
+from nodegate_dataplane.layer2.segment import Segment
 from nodegate_dataplane.netlink import links
 
 DEFAULT_LAST_HOST = 250

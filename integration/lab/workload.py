@@ -147,7 +147,7 @@ class Workload:
         ):
             yield
         assert len(cuts.results) > 1 and len(connections.results) > 1
-        assert not any(cuts.results), f"cut: {list(filter(None, cuts.results))}"
+        assert not any(cuts.results), f"cut: {next(filter(None, cuts.results))}"
         assert not any(connections.results), f"connected: {list(filter(None, connections.results))}"
         # These answers also show that the servers have read all that was sent before.
         cut_at_the_end = broken(flows)

@@ -4,10 +4,13 @@ import signal
 import time
 
 import pytest
+from scapy.layers.inet import ICMP
+from scapy.layers.inet6 import ICMPv6EchoRequest
 
 from integration.lab import packets
 from integration.lab.apiserver import ROOT
 from integration.lab.cluster import answerer, blocked, eventually, reaches
+from integration.lab.virtual_ips import event_messages, from_pool, holder, holders, served
 
 POOLS = (
     "lan=192.168.50.200-192.168.50.208,fd50::200/124",
@@ -18,32 +21,12 @@ LAB = {"nodes": 3, "flags": (*(f"--address-pool={definition}" for definition in 
 IPV4_ONLY = {"families": ["IPv4"]}
 
 
-def pool(name):
-    return {"annotations": {"nodegate.dev/address-pool": name}}
-
-
-def owners(lab, address):
-    return [node for node in lab.nodes if f" {address}/" in node.run("ip", "-o", "address")]
-
-
-def owner(lab, address):
-    """Wait until exactly one node has the address, and return that node."""
-
-    def only_owner():
-        nodes = owners(lab, address)
-        return nodes[0] if len(nodes) == 1 else None
-
-    return eventually(only_owner)
-
-
-def served(lab, name="web", *ports, backends=None, **spec):
-    """Create a Service, by default on port 80 of the pool `lan`. Return it and its addresses, once it has some."""
-    ports = ports or [80]
-    backends = backends or [lab.pod(name)]
-    spec = spec or pool("lan")
-    service = lab.service(name, *ports, backends=backends, **spec)
-    addresses = eventually(lambda: lab.published(service), seconds=60)
-    return service, addresses
+def answers_ping(machine, address):
+    request = ICMPv6EchoRequest(data=b"echo") if ":" in address else ICMP() / b"echo"
+    with packets.Capture(machine) as capture:
+        packets.send(machine, packets.ip(machine.addresses[6 if ":" in address else 4], address) / request)
+        (reply,) = eventually(lambda: capture.containing(b"echo"))
+    return reply.payload.src == address
 
 
 def test_only_the_services_ports_answer_on_its_addresses(lab):
@@ -51,11 +34,12 @@ def test_only_the_services_ports_answer_on_its_addresses(lab):
     lab.service("by-node", 81, backends=lab.sandboxes)
     assert len(addresses) == 2
     for address in addresses:
-        node = owner(lab, address)
+        node = holder(lab, address)
         lab.servers.serve(node, "sshd", 22)
         eventually(lambda address=address: answerer(lab.client, address, 80), "web")
         assert blocked(lab.client, address, 22) and blocked(lab.client, address, 81)
         assert not reaches(lab.client, node.addresses[4], 80)
+        assert answers_ping(lab.client, address)
         lab.servers.stop(node)
 
 
@@ -72,15 +56,15 @@ def test_two_services_share_a_requested_address(lab):
 
 
 def test_an_address_is_released_at_once_and_kept_across_restarts(lab):
-    first, _ = served(lab, "first", **pool("tiny"), **IPV4_ONLY)
-    second = lab.service("second", 80, backends=[lab.pod("second")], **pool("tiny"), **IPV4_ONLY)
+    first, _ = served(lab, "first", **from_pool("tiny"), **IPV4_ONLY)
+    second = lab.service("second", 80, backends=[lab.pod("second")], **from_pool("tiny"), **IPV4_ONLY)
     eventually(lambda: lab.condition(second).get("reason"), "PoolExhausted")
     lab.api.patch(first, {"spec": {"type": "ClusterIP"}})
     eventually(lambda: answerer(lab.client, "192.168.50.220", 80), "second")
     lab.api.patch(first, {"spec": {"type": "LoadBalancer"}})
     eventually(lambda: (lab.condition(first).get("reason"), lab.published(first)), ("PoolExhausted", []))
-    before = owner(lab, "192.168.50.220")
-    with packets.Repeating(lambda: owners(lab, "192.168.50.220") == [before], 0.1) as watch:
+    before = holder(lab, "192.168.50.220")
+    with packets.Repeating(lambda: holders(lab, "192.168.50.220") == [before], 0.1) as watch:
         lab.restart_agents()
         time.sleep(2)
     assert set(watch.results) == {True} and lab.published(second) == ["192.168.50.220"]
@@ -98,23 +82,26 @@ def test_addresses_spread_and_local_follows_its_endpoint(lab):
     for number in range(5):
         _, published = served(lab, f"s{number}", backends=[pod])
         addresses += published
-    assert len({owner(lab, address).name for address in addresses}) > 1
-    service, (address, _) = served(lab, backends=[pod], externalTrafficPolicy="Local", **pool("lan"))
-    assert owner(lab, address) is lab.n1 and reaches(lab.client, address, 80).client == lab.client.addresses[4]
+    assert len({holder(lab, address).name for address in addresses}) > 1
+    service, (address, _) = served(lab, backends=[pod], externalTrafficPolicy="Local", **from_pool("lan"))
+    assert holder(lab, address) is lab.n1 and reaches(lab.client, address, 80).client == lab.client.addresses[4]
     lab.endpoints(service, lab.pod("moved", lab.n2))
-    eventually(lambda: (owners(lab, address), answerer(lab.client, address, 80)), ([lab.n2], "moved"))
+    eventually(lambda: (holders(lab, address), answerer(lab.client, address, 80)), ([lab.n2], "moved"))
 
 
 @pytest.mark.parametrize("fault", ["link", "partition"])
 def test_another_node_takes_over_without_the_api_server_and_one_owner_remains(lab, fault):
     _, addresses = served(
-        lab, backends=[lab.pod(node.name, node) for node in lab.nodes], externalTrafficPolicy="Local", **pool("lan")
+        lab,
+        backends=[lab.pod(node.name, node) for node in lab.nodes],
+        externalTrafficPolicy="Local",
+        **from_pool("lan"),
     )
     lab.settle()
     lab.api.process.send_signal(signal.SIGSTOP)
     try:
         for address in addresses:
-            first = owner(lab, address)
+            first = holder(lab, address)
             eventually(lambda address=address: answerer(lab.client, address, 80), first.name)
             lab.network.switch.ip(f"link set {first.switch_interface} {'down' if fault == 'link' else 'nomaster'}")
             try:
@@ -124,20 +111,22 @@ def test_another_node_takes_over_without_the_api_server_and_one_owner_remains(la
                 lab.network.switch.ip(f"link set {first.switch_interface} master switch up")
             eventually(
                 lambda address=address: (
-                    [node.name for node in owners(lab, address)] == [answerer(lab.client, address, 80)]
+                    [node.name for node in holders(lab, address)] == [answerer(lab.client, address, 80)]
                 )
             )
     finally:
         lab.api.process.send_signal(signal.SIGCONT)
 
 
-def test_shrinking_a_pool_says_whom_it_affects(lab):
-    service, (old,) = served(lab, **pool("lan"), **IPV4_ONLY)
+def test_a_service_keeps_its_address_when_a_flags_pool_shrinks(lab):
+    service, (old,) = served(lab, **from_pool("lan"), **IPV4_ONLY)
     lab.flags, flags = (*lab.flags[:2], "--address-pool=lan=192.168.50.208/32"), lab.flags
     lab.restart_agents()
     lab.flags = flags
-    eventually(lambda: (lab.published(service), owners(lab, old)), (["192.168.50.208"], []), 60)
-    eventually(lambda: any(f"{old} is no longer in any pool" in event["message"] for event in lab.api.events(service)))
+    eventually(lambda: event_messages(lab, service, "AddressRetained"), seconds=60)
+    assert lab.published(service) == [old] and reaches(lab.client, old, 80)
+    lab.api.patch(service, {"metadata": {"annotations": {"nodegate.dev/retain-address": "false"}}})
+    eventually(lambda: (lab.published(service), holders(lab, old)), (["192.168.50.208"], []))
 
 
 def test_bird_exports_a_routed_pool(lab):
@@ -158,7 +147,7 @@ def test_bird_exports_a_routed_pool(lab):
     bird(router, "router", f"router id 1.1.1.1; protocol device {{}}\n{kernels}{peers}")
     for node in lab.nodes:
         bird(node, f"bird-{node.name}", f"router id {node.addresses[4]};\n{example}")
-    service, addresses = served(lab, externalTrafficPolicy="Local", **pool("bgp"))
+    service, addresses = served(lab, externalTrafficPolicy="Local", **from_pool("bgp"))
     for address in addresses:
         eventually(lambda address=address: answerer(router, address, 80), "web", 90)
     lab.endpoints(service, lab.pod("moved", lab.n2))

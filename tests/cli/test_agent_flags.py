@@ -50,7 +50,7 @@ def test_flags_and_variables_reach_the_agent(nodegate, started, monkeypatch):
         (f"--kubeconfig {__file__} --manifests .", "not both"),
         ("--cni-conf-dir net.d", "go together"),
         ("--default-pool missing", "names no --address-pool"),
-        ("--address-pool a=192.0.2.0/28 --manifests .", "needs a cluster"),
+        ("--address-pool a=192.0.2.0/28 --address-pool b=192.0.2.8/32", "overlap"),
         ("--address-pool 192.0.2.0/28", "is not NAME=CIDR"),
         ("--http-address localhost:65536", "HOST:PORT"),
         ("--peer-wait 21", "from 0.1 to 20"),

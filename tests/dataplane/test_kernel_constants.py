@@ -6,20 +6,21 @@ from pathlib import Path
 
 import pytest
 
-from nodegate_dataplane import neighbours, netlink
+from nodegate_dataplane import netlink
 from nodegate_dataplane.firewalls import nftables
-from nodegate_dataplane.netlink import conntrack, links, listeners, nflog, tc, virtual_ips
+from nodegate_dataplane.layer2 import segment
+from nodegate_dataplane.netlink import breakers, conntrack, links, listeners, nflog, proxies, routes, tc
 from nodegate_dataplane.nft import compatibility, elements, notifications, tables
 
 MODULES = (
-    netlink, conntrack, links, listeners, nflog, tc, virtual_ips,
-    compatibility, elements, notifications, tables, nftables, neighbours,
+    netlink, breakers, conntrack, links, listeners, nflog, proxies, routes, tc,
+    compatibility, elements, notifications, tables, nftables, segment,
 )  # fmt: skip
 HEADERS = """
     sys/socket.h netinet/tcp.h netinet/icmp6.h linux/if.h linux/if_arp.h linux/if_ether.h linux/netfilter.h
     linux/netfilter/nf_conntrack_common.h linux/netfilter/nf_tables.h linux/netfilter/nfnetlink.h
     linux/netfilter/nfnetlink_conntrack.h linux/netfilter/nfnetlink_log.h linux/netlink.h linux/pkt_cls.h
-    linux/pkt_sched.h linux/rtnetlink.h linux/sock_diag.h
+    linux/pkt_sched.h linux/nexthop.h linux/rtnetlink.h linux/sock_diag.h
 """
 NOT_IN_THE_HEADERS = (
     *("OUR_TAG", "INGRESS", "EGRESS"),  # Our own.

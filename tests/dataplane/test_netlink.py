@@ -9,7 +9,7 @@ import pyroute2
 import pytest
 
 from nodegate_dataplane import netlink
-from nodegate_dataplane.netlink import attribute, conntrack, links, nested, virtual_ips
+from nodegate_dataplane.netlink import attribute, conntrack, links, nested, pyroute
 
 
 def test_an_attribute_is_padded_but_its_length_is_not():
@@ -44,7 +44,7 @@ def test_a_bridge_is_filtered_only_if_both_families_are(ip6tables, is_filtered):
             links.IFLA_LINKINFO, netlink.text(links.IFLA_INFO_KIND, "bridge"), nested(links.IFLA_INFO_DATA, options)
         )
     )
-    assert links.parse_link(body) == links.Link(7, "cni0", "bridge", "02:00:00:00:00:01", 0, True, is_filtered)
+    assert links.parse_link(body) == links.Link(7, "cni0", "bridge", "02:00:00:00:00:01", 0, True, is_filtered, True)
 
 
 @pytest.mark.parametrize(("metric", "is_ours"), [(9780, True), (100, False)])
@@ -80,12 +80,12 @@ def test_pyroute2_may_run_its_loop_under_a_coroutine_and_its_refusal_is_an_oserr
     async def refuse():
         raise pyroute2.NetlinkError(errno.ENODEV)
 
-    async def add_address():
-        virtual_ips.set_address(7, "192.0.2.1", present=True)
+    async def add_bridge():
+        pyroute.add_guarded_bridge("bridge", "port", vxlan_id=1, udp_port=1, over_ipv6=False)
 
     monkeypatch.setattr(pyroute2, "IPRoute", lambda: asyncio.run(refuse()))
     with pytest.raises(OSError) as raised:
-        asyncio.run(add_address())
+        asyncio.run(add_bridge())
     assert raised.value.errno == errno.ENODEV
 
 

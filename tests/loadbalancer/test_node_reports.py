@@ -27,44 +27,53 @@ class View(NodeReports):
 @pytest.mark.parametrize("later", [None, lease()], ids=["deleted", "listed_again"])
 def test_a_report_counts_until_its_lease_would_have_expired(later):
     view = View()
-    view.lease_changed("l", lease())
+    view.lease_changed(lease())
     view.now = 100
-    assert view.lease_changed("l", later) == NOTHING
+    assert view.lease_changed(later) == NOTHING
     assert view.report_at(119) == HOLDS_A
     assert view.report_at(121) is None
 
 
 def test_a_node_that_comes_expires_or_returns_affects_every_service_and_a_renewal_none():
     view = View()
-    assert view.lease_changed("l", lease()) == EVERY_SERVICE
+    assert view.lease_changed(lease()) == EVERY_SERVICE
     view.now = 100
-    assert view.lease_changed("l", lease(renewed_at=1)) == NOTHING
+    assert view.lease_changed(lease(renewed_at=1)) == NOTHING
     assert view.report_at(219) == HOLDS_A
     view.now = 221
     assert (view.expire(), view.expire()) == (EVERY_SERVICE, NOTHING)
-    assert view.lease_changed("l", lease(renewed_at=2)) == EVERY_SERVICE
+    assert view.lease_changed(lease(renewed_at=2)) == EVERY_SERVICE
     assert view.reports == {"n1": HOLDS_A}
 
 
 def test_a_new_report_affects_only_the_claims_that_differ():
     view = View()
-    view.lease_changed("l", lease(report='{"holds": "AAAAAAAABBBBBBBB", "refuses": {"C": "one", "D": "same"}}'))
+    view.lease_changed(lease(report='{"holds": "AAAAAAAABBBBBBBB", "refuses": {"C": "one", "D": "same"}}'))
     new = lease(report='{"holds": "AAAAAAAA", "refuses": {"C": "other", "D": "same"}}')
-    assert view.lease_changed("l", new) == Affected(claim_ids=frozenset({"BBBBBBBB", "C"}))
+    assert view.lease_changed(new) == Affected(claim_ids=frozenset({"BBBBBBBB", "C"}))
 
 
 def test_a_lease_that_looks_old_reports_nothing_until_it_is_renewed():
     view = View(now=1000)
-    view.lease_changed("l", lease())
+    view.lease_changed(lease())
     assert view.report_at(1001) == Report()
-    view.lease_changed("l", lease(renewed_at=1))
+    view.lease_changed(lease(renewed_at=1))
     assert view.report_at(1002) == HOLDS_A
 
 
 def test_time_without_a_watch_does_not_count():
     view = View()
-    view.lease_changed("l", lease())
+    view.lease_changed(lease())
     view.now = 500
     view.postpone_expiry()
     assert view.report_at(619) == HOLDS_A
     assert view.report_at(621) is None
+
+
+@pytest.mark.parametrize(("first_seen", "silent_after"), [(0, 22), (5, 22), (50, 62)])
+def test_an_agent_is_silent_long_before_its_lease_expires_but_always_gets_time_to_renew(first_seen, silent_after):
+    view = View(now=first_seen)
+    view.lease_changed(lease())
+    assert view.report_at(silent_after) == HOLDS_A and not view.is_silent("n1")
+    assert view.report_at(silent_after + 1) == HOLDS_A and view.is_silent("n1")
+    assert view.lease_changed(lease(renewed_at=1)) == EVERY_SERVICE and not view.is_silent("n1")

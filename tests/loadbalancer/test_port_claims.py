@@ -65,7 +65,7 @@ def test_an_owner_that_asks_for_a_taken_port_loses_all_to_one_that_waits():
 def test_a_reported_port_is_remembered_only_for_the_same_uid_and_the_first_decision():
     before = Node().claim(YOUNG, 80)
     before.winners()
-    stored = report.decode(report.encode(before.ports)).holds
+    stored = report.decode(report.encode(before.ports, {})).holds
     assert Node(stored).claim(OLD, 80).claim(YOUNG, 80).winners() == {YOUNG.key}
     assert Node(stored).claim(OLD, 80).claim(replace(YOUNG, uid="recreated"), 80).winners() == {OLD.key}
     late = Node(stored)

@@ -28,7 +28,7 @@ def test_a_node_is_added_on_its_report_and_removed_on_expiry_but_not_for_lack_of
     assert planner.on_nodes(new) is None and planner.on_nodes(shown).ingress == shown.ingress
     reports["n1"] = report.Report()
     assert planner.on_nodes(new) is None and planner.on_nodes(shown).ingress == shown.ingress
-    reports["n1"] = report.decode(report.encode(plan.balancer.port_claims))
+    reports["n1"] = report.decode(report.encode(plan.balancer.port_claims, {}))
     assert planner.on_nodes(new).ingress == shown.ingress
     reports["n1"] = None
     assert (planner.on_nodes(shown).ingress, planner.on_nodes(shown).condition.reason) == ((), "AgentDown")

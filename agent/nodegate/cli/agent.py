@@ -67,8 +67,6 @@ def agent(**given: Any) -> None:
     from nodegate.daemon import logs
 
     settings, options = _settings(given), _options(given)
-    if settings.pools and options.manifests:
-        raise click.UsageError("--address-pool needs a cluster, whose Service status records each address")
     logs.configure(given["log_format"])
 
     import asyncio
@@ -80,15 +78,14 @@ def agent(**given: Any) -> None:
 
 def _settings(given: dict[str, Any]) -> Settings:
     from nodegate.model import nets
-    from nodegate.model.settings import Settings, parse_pools
+    from nodegate.model.pools import parse_flags
+    from nodegate.model.settings import Settings
 
     try:
-        pools = parse_pools(given["address_pool"], given["routed_pool"])
+        pools = parse_flags(given["address_pool"], given["routed_pool"], given["default_pool"])
         node_addresses = nets.parse_list(given["node_addresses"].split(",")) if given["node_addresses"] else None
     except ValueError as error:
         raise click.UsageError(str(error)) from error
-    if given["default_pool"] is not None and given["default_pool"] not in {pool.name for pool in pools}:
-        raise click.UsageError("--default-pool names no --address-pool")
     if not _MIN_PEER_WAIT <= given["peer_wait"] <= _MAX_PEER_WAIT:
         raise click.UsageError(f"--peer-wait must be from {_MIN_PEER_WAIT} to {_MAX_PEER_WAIT} seconds")
     return Settings(
@@ -103,7 +100,6 @@ def _settings(given: dict[str, Any]) -> Settings:
         node_addresses=node_addresses,
         servicelb_namespace=given["servicelb_namespace"],
         pools=pools,
-        default_pool=given["default_pool"] or "",
         peer_wait=given["peer_wait"],
     )
 

@@ -29,10 +29,10 @@ def read_cluster(
         from nodegate.sources.api.source import snapshot
 
         wanted = (kinds.NAMESPACE, kinds.NODE, kinds.POLICY, kinds.POD)
-        return asyncio.run(snapshot(kubeconfig or _default_kubeconfig(), wanted, namespaces))
+        return asyncio.run(snapshot(kubeconfig or default_kubeconfig(), wanted, namespaces))
 
 
-def _default_kubeconfig() -> str:
+def default_kubeconfig() -> str:
     """As kubectl chooses. An empty text means the pod's service account."""
     if from_environment := os.environ.get("KUBECONFIG"):
         return from_environment

@@ -39,6 +39,6 @@ manifests = flag(
 cni_conf_dir = flag("cni-conf-dir", "The runtime's network configurations.", type=PATH)
 cni_bin_dir = flag("cni-bin-dir", "The runtime's CNI plugins.", type=PATH)
 lease_namespace = flag("lease-namespace", "Where the agents keep their Leases.", default="kube-system")
-host_root = flag("host-root", "Where the host's /etc and /usr are.", type=PATH, default="/")
+host_root = flag("host-root", "Where the host's /etc, /usr and /proc/sys/net are.", type=PATH, default="/")
 audit = switch("audit", "off", "Report what policy would drop, and let it through.")
 log_format = flag("log-format", "How log lines look.", type=click.Choice(["text", "json"]), default="text")

@@ -16,7 +16,7 @@ _LABEL_WIDTH = len("Fast path: ")
 @flags.run_dir
 @flags.output()
 def status(run_dir: Path, output: str) -> None:
-    """Show this node's Services and pods, and why any waits.
+    """Show this node's Services and pods, why any waits, and the cluster's virtual IPs.
 
     \b
     Examples:
@@ -32,6 +32,10 @@ def status(run_dir: Path, output: str) -> None:
     waiting = [(service["name"], service["waiting"]) for service in services if service["waiting"]]
     _show_table(("SERVICE", "PORTS", "ADDRESSES", "BACKENDS", "CONNECTIONS"), list(map(_service_row, services)))
     _show_table(("WAITING", "WHY"), waiting)
+    pools = document.get("pools", ())  # An agent of 0.2.0 has neither these nor the holders.
+    _show_table(("POOL", "ADDRESSES", "MODES", "USED", "FREE"), list(map(_pool_row, pools)))
+    _show_table(("POOL", "PROBLEM"), [(pool["name"], pool["problem"]) for pool in pools if pool["problem"]])
+    _show_table(("VIRTUAL IP", "SERVICE", "POOL", "HOLDER"), list(map(_holder_row, document.get("holders", ()))))
     _show_table(("POD", "ADDRESSES", "INGRESS", "EGRESS"), list(map(_pod_row, document["pods"])))
 
 
@@ -81,6 +85,26 @@ def _service_row(service: dict[str, Any]) -> tuple[str, ...]:
     ports = " ".join(service["ports"])
     addresses = " ".join(service["addresses"]) or "-"
     return service["name"], ports, addresses, str(service["backends"]), str(service["connections"])
+
+
+def _pool_row(pool: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        pool["name"],
+        " ".join(pool["addresses"]) or "-",
+        " ".join(pool["modes"]),
+        str(pool["used"]),
+        str(pool["free"]),
+    )
+
+
+def _holder_row(holder: dict[str, Any]) -> tuple[str, ...]:
+    places = [f"{holder['node']} on {holder['interface']}"] if holder["node"] else []
+    if holder["routedBy"]:
+        places.append(f"routed by {' '.join(holder['routedBy'])}")
+    if not holder["served"]:
+        places = [f"{place} (agent down)" for place in places] or ["none"]
+    pool = f"{holder['pool']} (retained)".strip() if holder["retained"] else holder["pool"]
+    return holder["address"], holder["service"], pool, ", ".join(places)
 
 
 def _pod_row(pod: dict[str, Any]) -> tuple[str, ...]:

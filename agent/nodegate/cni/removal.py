@@ -38,7 +38,7 @@ def _check_no_agent(run_dir: Path) -> None:
             raise AgentRunning(message) from None
 
 
-def remove(run_dir: Path, conf_dir: Path | None, bin_dir: Path | None) -> None:
+def remove(run_dir: Path, conf_dir: Path | None, bin_dir: Path | None, host_root: Path = Path("/")) -> None:
     _check_no_agent(run_dir)
     if conf_dir:
         chaining.unchain(conf_dir)
@@ -48,7 +48,7 @@ def remove(run_dir: Path, conf_dir: Path | None, bin_dir: Path | None) -> None:
         for name in (chaining.PLUGIN, UNCHAIN):
             (bin_dir / name).unlink(missing_ok=True)
         shutil.rmtree(bin_dir / BUNDLES, ignore_errors=True)
-    teardown.remove_everything()
+    teardown.remove_everything(host_root)
     shutil.rmtree(run_dir / STATE, ignore_errors=True)
     for name in (plugin.SOCKET_NAME, LOCK):
         (run_dir / name).unlink(missing_ok=True)

@@ -16,8 +16,10 @@ import prometheus_client
 from nodegate import __version__
 from nodegate.cni import protocol
 from nodegate.loadbalancer.leadership import Leadership
+from nodegate.loadbalancer.local_status import LocalStatus
+from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.loadbalancer.reporter import Reporter
-from nodegate.loadbalancer.virtual_ips.announcer import Announcer
+from nodegate.loadbalancer.virtual_ips.announcer import Announcer, Contact
 from nodegate.model import kinds
 from nodegate.model.errors import Problem
 from nodegate.model.objects import Pod
@@ -41,6 +43,8 @@ from nodegate.sources.api.source import ClusterSource
 from nodegate.sources.files.source import FolderSource
 from nodegate.sources.protocol import Source
 from nodegate.support import failures
+from nodegate_dataplane import teardown
+from nodegate_dataplane.netlink import routes
 from nodegate_dataplane.netlink.nflog import Logged
 from nodegate_dataplane.nft import guard
 
@@ -79,6 +83,11 @@ class Agent:
         if self._unguarded_because:
             log.warning("our tables are not guarded against flush ruleset, because %s", self._unguarded_because)
         self._commits = CommitLoop(plan, chosen_guard)
+        self._local_status: LocalStatus | None = None
+        if plan.balancer and options.manifests:
+            self._local_status = LocalStatus(
+                settings, plan.cluster, plan.balancer.eligibility, self._store, self._commits.take_object
+            )
         self._source = self._open_source()
         self._follower = HostFollower(plan, self._commits)
         self._fast_path = FastPath(plan, self._follower)
@@ -100,23 +109,42 @@ class Agent:
         if plan.policy:
             self._add_policy_parts()
         if plan.balancer:
-            self._pipeline.announcer = Announcer(settings, plan.cluster, plan.balancer, self._follower)
-        if plan.balancer and isinstance(self._source, ClusterSource):
-            self._pipeline.leadership = Leadership(
-                settings, plan.cluster, plan.balancer.eligibility, self._source, options.lease_namespace
-            )
+            self._add_load_balancer_parts(plan.balancer)
 
     def _open_source(self) -> Source:
         plan = self._plan
         if self._options.manifests:
-            return FolderSource(self._options.manifests, plan.directory, self._commits.take_object)
+            sink = self._local_status.take_object if self._local_status else self._commits.take_object
+            return FolderSource(self._options.manifests, plan.directory, sink)
         assert self._api
-        watched = [kinds.NODE, kinds.POD, kinds.SERVICE]  # Policy needs Services too: no pod may route for theirs.
+        # Policy needs Services too: no pod may route for theirs. Pools select Namespaces.
+        watched = [kinds.NODE, kinds.POD, kinds.SERVICE, kinds.NAMESPACE]
         if plan.policy:
-            watched += [kinds.NAMESPACE, kinds.POLICY]
+            watched += [kinds.POLICY]
         if plan.balancer:
-            watched += [kinds.SLICE]
+            watched += [kinds.SLICE, kinds.POOL]
         return ClusterSource(self._api, self._commits.take_object, watched)
+
+    def _add_load_balancer_parts(self, balancer: LoadBalancerPlanner) -> None:
+        plan, source, pipeline, options = self._plan, self._source, self._pipeline, self._options
+
+        def is_in_touch() -> bool:
+            return source.is_current and self._reporter.is_heard and not self._commits.problem
+
+        if isinstance(source, ClusterSource):
+            services = source.reflectors[kinds.SERVICE].cache
+            contact = Contact(is_in_touch, lambda: services.version, self._reporter.standings_changed)
+            pipeline.leadership = Leadership(
+                plan.settings, plan.cluster, balancer.eligibility, source, options.lease_namespace
+            )
+        else:
+            assert self._local_status
+            contact = Contact(is_in_touch, lambda: 0, self._local_status.standings_changed)
+            pipeline.local_status = self._local_status
+        nft = self._commits.writer.nft
+        pipeline.announcer = Announcer(
+            plan.settings.node, plan.cluster, balancer, self._follower, contact, nft, options.host_root
+        )
 
     def _add_policy_parts(self) -> None:
         plan, commits, pipeline, host = self._plan, self._commits, self._pipeline, self._follower.host
@@ -150,6 +178,8 @@ class Agent:
 
         if pipeline.pods:
             pipeline.pods.review_sandboxes()
+        if self._plan.balancer:
+            self._plan.balancer.inherit_virtual_ips(routes.host_routes())
         self._follower.start(pipeline.host_changed)
         commits.start(pipeline)
         # What has been read so far is long-lived, and the collector need not walk it again and again.
@@ -158,13 +188,17 @@ class Agent:
         # An agent that has never worked here must not become a condition for starting pods, or speak for the node.
         await commits.enforcing.wait()
         self._follower.filter_bridges()
+        if not self._plan.balancer:
+            self._start("removal of virtual IPs", self._remove_virtual_ips)
 
         parts: dict[str, _Task | None] = {
+            # First, or the node's first report would say that it holds nothing.
+            "virtual IP": pipeline.announcer,
             "node Lease": self._reporter,
             "plugin chaining": self._chainer,
             "taint removal": pipeline.startup_taint,
             "fast path": self._fast_path,
-            "virtual IP": pipeline.announcer,
+            "local status": pipeline.local_status,
             "election": pipeline.leadership,
             "handshake": pipeline.pods.handshake if pipeline.pods else None,
             "peer server": pipeline.peer_server,
@@ -173,6 +207,9 @@ class Agent:
         for name, part in parts.items():
             if part:
                 self._start(name, part.run)
+
+    async def _remove_virtual_ips(self) -> None:
+        teardown.remove_virtual_ips(self._options.host_root)
 
     def stop(self) -> None:
         if self._commits.enforcing.is_set():
@@ -209,6 +246,7 @@ class Agent:
                     reflector.cache.version, time.monotonic() - reflector.last_heard, reflector.relists
                 )
                 for reflector in reflectors
+                if not reflector.is_absent
             },
             guard=writer.guard.value,
             unguarded_because=self._unguarded_because,

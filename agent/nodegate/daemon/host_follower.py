@@ -67,15 +67,11 @@ class HostFollower:
             raise
         self._last_update_failed = False
 
-    def uplink(self, address: str = "") -> Link | None:
-        """The interface on whose network an address lies, or else the one with the node's own address."""
+    def uplink(self) -> Link | None:
+        """The interface with the node's own address."""
         node = self._plan.cluster.nodes.get(self._plan.settings.node)
-        own_addresses = [own for own in self.host.addresses.values() if not own.is_ours]
-        for own in own_addresses if address else ():
-            if nets.Range.parse(f"{own.address}/{own.prefix}").contains(address):
-                return self.host.links.get(own.link)
-        for own in own_addresses:
-            if node and own.address in node.internal:
+        for own in self.host.addresses.values():
+            if node and own.address in node.internal and not own.is_ours:
                 return self.host.links.get(own.link)
         return None
 
@@ -131,9 +127,9 @@ class HostFollower:
             is_a_services = own.is_ours or (ipvs_link is not None and own.link == ipvs_link.number)
             if not is_a_services and not nets.within(own.address, NEVER_ANSWERED):
                 addresses.add(own.address)
-        before = balancer.node_addresses
+        before = balancer.host_addresses
         balancer.set_addresses(addresses)
-        if balancer.node_addresses != before:
+        if balancer.host_addresses != before:
             self._commits.schedule("the node's addresses")
 
 

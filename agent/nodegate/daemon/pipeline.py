@@ -8,6 +8,7 @@ A part is None where its job is off, or where it needs an API server and there i
 from dataclasses import dataclass, field
 
 from nodegate.loadbalancer.leadership import Leadership
+from nodegate.loadbalancer.local_status import LocalStatus
 from nodegate.loadbalancer.reporter import Reporter
 from nodegate.loadbalancer.virtual_ips.announcer import Announcer
 from nodegate.model import kinds
@@ -49,6 +50,7 @@ class Pipeline:
     reporter: Reporter | None = None
     announcer: Announcer | None = None
     leadership: Leadership | None = None
+    local_status: LocalStatus | None = None
     # The node.
     startup_taint: StartupTaint | None = None
     checkups: Checkups | None = None
@@ -84,7 +86,7 @@ class Pipeline:
         if self.pods:
             self.pods.interfaces_changed()
         if self.announcer:
-            self.announcer.wake()
+            self.announcer.host_changed()
         if self.fast_path:
             self.fast_path.interfaces_changed()
 
@@ -127,7 +129,10 @@ class Pipeline:
     def _tell_load_balancer(self, changes: Changes) -> None:
         if self.reporter and (changes.port_claims_changed or changes.is_first_commit):
             self.reporter.port_claims_changed()
+        if not changes.services and not changes.is_first_commit:
+            return
         if self.announcer:
-            self.announcer.wake()
-        if self.leadership and changes.services:
-            self.leadership.services_changed(changes.services)
+            self.announcer.services_changed(changes.services, self.sweeper)
+        for writer in (self.leadership, self.local_status):
+            if writer:
+                writer.services_changed(changes.services)

@@ -39,6 +39,7 @@ class Sweeper:
         self._pod_thread, self._service_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._address_sweeps: dict[str, asyncio.Task[None]] = {}  # The latest for each address, until it ends.
         self._unowned_sweep: asyncio.Task[None] | None = None  # The latest for all the addresses that no pod owns.
+        self._service_sweeps: set[asyncio.Task[None]] = set()  # Those of changed frontends, until they end.
         self._tasks: set[asyncio.Task[None]] = set()  # The event loop keeps only a weak reference to a task.
         self._old_marks: OldMarks | None = None
 
@@ -66,6 +67,13 @@ class Sweeper:
         sweeps = (*map(self._address_sweeps.get, addresses), self._unowned_sweep)
         if unfinished := [sweep for sweep in sweeps if sweep and not sweep.done()]:
             await asyncio.wait(unfinished)
+
+    def after_service_sweeps(self, action: Callable[[], None]) -> None:
+        """Call `action` once no flow is left of the frontends that have changed so far. That may be at once."""
+        if self._service_sweeps:
+            asyncio.gather(*self._service_sweeps).add_done_callback(lambda _sweeps: action())
+        else:
+            action()
 
     async def _sweep_address(self, address: str) -> None:
         await self._delete(self._pod_thread, partial(conntrack.of_address, address))
@@ -98,7 +106,9 @@ class Sweeper:
         if not changes.is_first_commit and (keys := stale_backends.frontends_with_stale_flows(before, now)):
             frontends = {key: now.get(key) for key in keys}
             find = partial(stale_flows.of_lost_backends, frontends, balancer.node_addresses, None)
-            self._start(self._delete_unless_served(balancer, find))
+            sweep = self._start(self._delete_unless_served(balancer, find))
+            self._service_sweeps.add(sweep)
+            sweep.add_done_callback(self._service_sweeps.discard)
         if stale := stale_backends.stale_affinity(before, now):
             self._start(self._delete_affinity(lambda entry: entry in stale))
 

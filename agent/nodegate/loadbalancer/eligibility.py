@@ -1,10 +1,19 @@
 """Which Services are ours, and which nodes may serve each, by the rules of k3s's ServiceLB. It does no I/O."""
 
-from nodegate.model import names, nets
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nodegate.model import names
+from nodegate.model.assignment import Assignment
 from nodegate.model.cluster import Cluster
 from nodegate.model.index import Index
+from nodegate.model.label_selector import matches_any
 from nodegate.model.objects import Node, Pod, Service, Taint
 from nodegate.model.settings import Settings
+from nodegate.services import backends
+
+from .pools.catalog import Catalog
+from .reasons import Reason
 
 _ALWAYS_TOLERATED = {
     "CriticalAddonsOnly",
@@ -20,6 +29,11 @@ _ALWAYS_TOLERATED = {
     "node.kubernetes.io/memory-pressure",
     "node.kubernetes.io/pid-pressure",
 }
+
+
+class Hindrance(NamedTuple):
+    reason: Reason
+    explanation: str
 
 
 def is_in_status(node: Node, service: Service) -> bool:
@@ -46,6 +60,7 @@ class Eligibility:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._settings = settings
         self._cluster = cluster
+        self.pools = Catalog(settings, cluster)
         self._nodes_with_enable_label: set[str] = set()
         self._servicelb_pods: Index[str, Pod] = Index()  # By the key of the Service that they serve.
 
@@ -94,7 +109,14 @@ class Eligibility:
         return bool(self._servicelb_pods[service.key])
 
     def standby(self, service: Service) -> str | None:
-        """Why another controller still has this Service, in words for people, or None if none does."""
+        """Why a Service is left alone for now, as when another controller still has it. In words for people."""
+        if (
+            not self.pools.is_complete
+            and not service.ingress
+            and not service.condition
+            and not service.use_node_addresses
+        ):
+            return "it cannot read the AddressPools, which may be meant for this Service"
         if service.take_over:
             return None
         if self.has_servicelb_pods(service):
@@ -103,7 +125,8 @@ class Eligibility:
             return "its status holds a hostname that another controller wrote"
         if service.status_writer != names.FIELD_MANAGER:
             for address in service.ingress:
-                if address not in self._cluster.node_addresses and not self._settings.pool_of(address):
+                is_ours = service.assignment_of(address) or self.pools.containing(address)
+                if address not in self._cluster.node_addresses and not is_ours:
                     return f"its status holds {address}, which another controller wrote"
         return None
 
@@ -118,16 +141,16 @@ class Eligibility:
                 return f"it has the taint {taint.key}"
         return None
 
-    def uses_pool(self, service: Service) -> bool:
-        """Whether a Service is to have virtual IPs instead of the nodes' addresses."""
-        if not self._settings.pools:
-            return False
-        if service.address_pool or (service.asked_addresses and not service.asked_in_spec):
-            return True
-        if not service.asked_addresses:
-            return bool(self._settings.default_pool)
-        # ServiceLB ignores spec.loadBalancerIP, so an address there counts only if a pool has it.
-        try:
-            return self._settings.pool_of(nets.canonical(service.asked_addresses[0])) is not None
-        except ValueError:
-            return False
+    def hindrance_to_announcing(
+        self, node: Node, assignment: Assignment, services: Iterable[Service]
+    ) -> Hindrance | None:
+        """Why a node may not announce a virtual IP. It must be able to serve all of the address's Services."""
+        if not matches_any(assignment.announcement.node_selectors, node.labels):
+            return Hindrance(Reason.NO_ELIGIBLE_NODE, f"the pool {assignment.pool} does not select it")
+        for service in services:
+            if exclusion := self.exclusion(service, node):
+                return Hindrance(Reason.NO_ELIGIBLE_NODE, exclusion)
+            slices = self._cluster.slices_of[service.key].values()
+            if service.local and node.key not in backends.nodes_with_ready_endpoint(slices):
+                return Hindrance(Reason.NO_LOCAL_ENDPOINT, f"it has no ready endpoint of {service.key}")
+        return None

@@ -1,6 +1,7 @@
 """The elected agent's work: it brings each Service's status in line with what `status` decides, and records events."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from nodegate.support import failures, metrics
 from nodegate.support.waiting import Backoff, until_one_ends, wait_and_clear
 
 from . import status_patch
+from .allocation.outcomes import Event, Outcomes, Skipped, describe
 from .contested_status import ContestedStatuses
 from .eligibility import Eligibility
 from .node_lease import NODE_LABEL
@@ -25,12 +27,14 @@ from .node_reports import NOTHING, Affected, NodeReports
 from .port_claims import claim_ids_on_nodes
 from .reasons import EventReason
 from .status import Status, StatusPlanner
-from .virtual_ips.grants import Grants
+from .virtual_ip_upkeep import VirtualIpUpkeep
 
 log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 8  # The Services whose status is written at the same time.
-_IDLE_SECONDS, _IDLE_SECONDS_BEFORE_RETRY = 5, 1
+_IDLE_SECONDS = 1
+_SECONDS_BETWEEN_LOOKS_FOR_POOLS = 1
+_SECONDS_BETWEEN_HOLDER_EVENTS = 1500  # The API server keeps an event for an hour.
 _RETRY_SECONDS_AFTER_EXCEPTION = 10
 _FIRST_RETRY_SECONDS, _MAX_RETRY_DOUBLINGS = 0.1, 8
 _UNREPORTED_CONFLICTS = 2
@@ -56,11 +60,15 @@ class Leader:
         self._leases = Reflector(self._api, kinds.LEASE, self._lease_seen, lease_namespace, labelSelector=NODE_LABEL)
         self._node_reports = NodeReports(time.monotonic, time.time)
         self._planner = StatusPlanner(settings, cluster, eligibility, self._node_reports.reports)
-        self._grants = Grants(settings, cluster, eligibility)
+        self._pools = source.reflectors[kinds.POOL]
+        self._outcomes = Outcomes(cluster, eligibility, self._node_reports, time.monotonic)
+        self._grants = self._outcomes.grants
+        self._upkeep = VirtualIpUpkeep(cluster, eligibility.pools, self._node_reports, self._api, self._pools)
         self._contested = ContestedStatuses()
 
         self._stale: set[str] = set()
         self._wake = asyncio.Event()
+        self._next_look_for_pools = 0.0
         self._retry_at: dict[str, float] = {}
         self._failed_writes: dict[str, int] = {}  # In a row. It has every Service with a reported failure.
         self._standing_by: set[str] = set()  # Those whose event has been recorded.
@@ -70,17 +78,20 @@ class Leader:
 
     def services_changed(self, keys: Iterable[str]) -> None:
         self._stale.update(keys)
+        self._upkeep.services_changed()
         self._wake.set()
 
     async def run(self) -> None:
         try:
-            await until_one_ends(self._leases.run(), self._reconcile_continuously())
+            await until_one_ends(
+                self._leases.run(), self._reconcile_continuously(), self._upkeep.run(), self._repeat_holders()
+            )
         finally:
             for key in list(self._failed_writes):
                 self._forget_failures(key)
 
-    def _lease_seen(self, _kind: kinds.Kind, lease_key: str, lease: Object | None) -> None:
-        self._reports_changed(self._node_reports.lease_changed(lease_key, lease))
+    def _lease_seen(self, _kind: kinds.Kind, _key: str, lease: Object | None) -> None:
+        self._reports_changed(self._node_reports.lease_changed(lease))
 
     def _reports_changed(self, affected: Affected) -> None:
         if affected.every_service:
@@ -88,10 +99,11 @@ class Leader:
         elif affected != NOTHING:
             known_ids = affected.claim_ids & self._key_by_claim_id.keys()
             self.services_changed(self._key_by_claim_id[claim_id] for claim_id in known_ids)
+            self.services_changed(key for address in affected.addresses for key in self._grants.owners[address])
 
     async def _reconcile_continuously(self) -> None:
         await self._leases.synced.wait()
-        if self._settings.pools:
+        if self._eligibility.pools.by_name:
             await self._list_services_again()
         self._stale.update(self._cluster.services)
         backoff = Backoff(first=0.2, longest=10)
@@ -101,13 +113,15 @@ class Leader:
             else:
                 self._node_reports.postpone_expiry()
             batch = self._take_batch()
+            await self._look_for_new_pools(batch)
             self._stale.update(self._grants.refresh_for(batch).difference(batch))
+            self._upkeep.withdraw_routes(self._grants.owners)
             is_overloaded = any(await asyncio.gather(*map(self._try_to_reconcile, batch)))
             if is_overloaded:
                 await backoff.wait()
             elif not self._stale:
                 backoff.reset()
-                await wait_and_clear(self._wake, _IDLE_SECONDS_BEFORE_RETRY if self._retry_at else _IDLE_SECONDS)
+                await wait_and_clear(self._wake, _IDLE_SECONDS)
 
     async def _list_services_again(self) -> None:
         """The last leader may have given out an address that our watch has not shown yet."""
@@ -119,6 +133,25 @@ class Leader:
                 await backoff.wait(error.retry_after)
             else:
                 return
+
+    async def _look_for_new_pools(self, batch: list[str]) -> None:
+        """A Service that is put on the nodes' addresses stays there, so it must not overtake a new CRD's pools."""
+        services = filter(None, map(self._cluster.services.get, batch))
+        is_any_new = any(self._eligibility.is_ours(service) and not service.condition for service in services)
+        if self._pools.is_absent and is_any_new and time.monotonic() > self._next_look_for_pools:
+            self._next_look_for_pools = time.monotonic() + _SECONDS_BETWEEN_LOOKS_FOR_POOLS
+            with contextlib.suppress(ApiError):
+                await self._pools.refresh()
+
+    async def _repeat_holders(self) -> None:
+        """`kubectl describe` shows events and no conditions, so the event that names a holder must not run out."""
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_HOLDER_EVENTS - time.time() % _SECONDS_BETWEEN_HOLDER_EVENTS)
+            for key in list(self._cluster.services):
+                service = self._cluster.services.get(key)
+                if service and service.condition and service.condition.status == "True":
+                    for assignment in service.assignments or ():
+                        await self._record_pool_event(service, Event(EventReason.ANNOUNCED, describe(assignment)))
 
     def _take_batch(self) -> list[str]:
         now = time.monotonic()
@@ -151,17 +184,22 @@ class Leader:
                 await self._reconcile_unserved(service)
             return
         self._standing_by.discard(key)
-        if not self._eligibility.uses_pool(service):
-            status = self._planner.on_nodes(service)
-        elif grant := self._grants.current(key):
-            status = self._planner.on_pool(service, grant)
+        if self._eligibility.pools.uses_pool(service):
+            await self._reconcile_on_pool(service)
         else:
-            self._stale.add(key)  # It has changed since the batch was taken.
+            await self._write_if_needed(service, self._planner.on_nodes(service))
+
+    async def _reconcile_on_pool(self, service: Service) -> None:
+        grant = self._grants.current(service.key)
+        if not grant:
+            self._stale.add(service.key)  # It, or a pool, has changed since the batch was taken.
             return
-        if status is None or status.is_shown_by(service):
-            self._forget_failures(key)
+        outcome = self._outcomes.decide(service, grant)
+        if isinstance(outcome, Skipped):
+            self._stale.add(service.key)
+            await self._record_pool_event(service, outcome.event)
         else:
-            await self._write_unless_contested(service, status)
+            await self._write_if_needed(service, self._planner.on_pool(service, outcome), outcome.events)
 
     def _index_claim_ids(self, key: str, service: Service | None) -> None:
         for claim_id in self._claim_ids_by_key.pop(key, ()):
@@ -181,17 +219,22 @@ class Leader:
         elif (is_ours and service.finalizers) or (service.condition and not service.is_load_balancer):
             await self._write(service, None)
 
-    async def _write_unless_contested(self, service: Service, status: Status) -> None:
+    async def _write_if_needed(
+        self, service: Service, status: Status | None, pool_events: Iterable[Event] = ()
+    ) -> None:
+        if status is None or status.is_shown_by(service):
+            self._forget_failures(service.key)
+            return
         pause = self._contested.pause_before_writing(service, status, time.monotonic())
         if pause is None:
-            await self._write(service, status)
+            await self._write(service, status, pool_events)
             return
         if pause.has_just_begun:
             message = "another controller rewrites its status, so nodegate backs off"
             await self._record_event(service, EventReason.STATUS_CONTESTED, message, warning=True)
         self._retry_at[service.key] = pause.until
 
-    async def _write(self, service: Service, status: Status | None) -> None:
+    async def _write(self, service: Service, status: Status | None, pool_events: Iterable[Event] = ()) -> None:
         key = service.key
         if self._cluster.services.get(key) is not service:
             return  # It has changed meanwhile, and will be reconciled again.
@@ -208,7 +251,9 @@ class Leader:
         if status:
             self._contested.written(service, status)
             log.info("Service %s: %s at %s", key, status.condition.reason, ", ".join(status.ingress) or "no address")
-            await self._record_status_events(service, status)
+            for event in pool_events:
+                await self._record_pool_event(service, event)
+            await self._record_condition(service, status)
 
     def _write_failed(self, key: str, error: ApiError) -> None:
         earlier_failures = self._failed_writes.get(key, 0)
@@ -224,18 +269,32 @@ class Leader:
         self._failed_writes.pop(key, None)
         failures.API_WRITES.resolved("service_status", key)
 
-    async def _record_status_events(self, service: Service, status: Status) -> None:
+    async def _record_condition(self, service: Service, status: Status) -> None:
         """`service` is as it was before the status was written."""
         condition = status.condition
-        if condition != service.condition and condition.message:
+        # All goes well with a virtual IP, and its own events say more.
+        is_routine = status.assignments is not None and not status.is_warning
+        if condition != service.condition and condition.message and not is_routine:
             await self._record_event(service, condition.reason, condition.message, warning=status.is_warning)
-        still_valid = {*status.ingress, *self._cluster.node_addresses}
-        withdrawn = next((address for address in service.ingress if address not in still_valid), None)
-        if withdrawn and self._eligibility.uses_pool(service):
-            why = "is no longer its own" if self._settings.pool_of(withdrawn) else "is no longer in any pool"
-            await self._record_event(service, EventReason.ADDRESS_WITHDRAWN, f"{withdrawn} {why}", warning=True)
 
-    async def _record_event(self, service: Service, reason: str, message: str, *, warning: bool) -> None:
+    async def _record_pool_event(self, service: Service, event: Event) -> None:
+        """An address may move the same way twice, and each time counts."""
+        await self._record_event(
+            service, event.reason, event.message, warning=event.is_warning, occasion=events.timestamp()
+        )
+
+    async def _record_event(
+        self, service: Service, reason: str, message: str, *, warning: bool, occasion: str = ""
+    ) -> None:
         log.log(logging.WARNING if warning else logging.INFO, "Service %s: %s", service.key, message)
-        node = self._settings.node
-        await events.record(self._api, node, kinds.SERVICE, service.key, service.uid, reason, message, warning=warning)
+        await events.record(
+            self._api,
+            self._settings.node,
+            kinds.SERVICE,
+            service.key,
+            service.uid,
+            reason,
+            message,
+            warning=warning,
+            occasion=occasion,
+        )

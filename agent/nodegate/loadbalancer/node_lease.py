@@ -1,6 +1,7 @@
 """Keeps this node's Lease renewed."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
@@ -16,6 +17,8 @@ from nodegate.support.waiting import Backoff, until_one_ends, wait_and_clear
 
 NODE_LABEL = "nodegate.dev/lease"
 _LEASE_SECONDS, _RENEWAL_SECONDS = 120, 10
+_FREQUENT_RENEWAL_SECONDS = 5
+_FRESH_SECONDS = 12  # Two frequent renewals, and time for the second to arrive.
 _SECONDS_BETWEEN_WRITES = 0.2  # So that a burst of Services makes few reports.
 
 
@@ -29,12 +32,18 @@ class NodeLease:
     def __init__(self, api: Api, namespace: str, node: str) -> None:
         self._api, self._namespace, self._node = api, namespace, node
         self._name = names.node_lease_name(node)
+        self.renews_often = False  # A node with virtual IPs must be missed sooner.
+        self._renewed_at: float | None = None
         self._write_due = asyncio.Event()
         self._report_is_outdated = True
         # Other agents take a missing Lease to mean that this node has no rules, so a deletion must be undone at once.
         self._reflector = Reflector(
             api, kinds.LEASE, self._seen, namespace, fieldSelector=f"metadata.name={self._name}"
         )
+
+    @property
+    def is_fresh(self) -> bool:
+        return self._renewed_at is not None and time.monotonic() - self._renewed_at < _FRESH_SECONDS
 
     def report_changed(self) -> None:
         self._report_is_outdated = True
@@ -65,12 +74,14 @@ class NodeLease:
                 await backoff.wait(error.retry_after)
                 continue
             failures.API_WRITES.resolved("node_lease")
+            self._renewed_at = time.monotonic()
             backoff.reset()
             await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
             # An edit, or a restore of the datastore, can change the stored report.
             was_overwritten = not send_report and stored_report != report
             if not was_overwritten:
-                await wait_and_clear(self._write_due, _RENEWAL_SECONDS)
+                seconds = _FREQUENT_RENEWAL_SECONDS if self.renews_often else _RENEWAL_SECONDS
+                await wait_and_clear(self._write_due, seconds)
 
     async def _renew(self, report: str, node: Node | None, *, send_report: bool) -> str | None:
         """Return the report that the Lease holds afterwards."""

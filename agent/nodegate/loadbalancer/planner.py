@@ -3,21 +3,32 @@
 A Service that this node may serve claims its ports. If they are granted, its frontends go into the ruleset.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+
+import msgspec
 
 from nodegate.model import nets
+from nodegate.model.assignment import Announcement, Assignment, Mode
 from nodegate.model.cluster import Cluster
 from nodegate.model.index import Index
 from nodegate.model.objects import Node, Pod, Port, Service, Slice
+from nodegate.model.pools import Pool
 from nodegate.model.settings import Settings
 from nodegate.rules.sets import POD_TO_ITSELF
 from nodegate.services import backends, maps
 from nodegate.services.frontends import ANY_NODE_ADDRESS, Frontend, FrontendKey, Frontends
-from nodegate_dataplane.nft.ruleset import Element, Ruleset
+from nodegate_dataplane import breaker_packet
+from nodegate_dataplane.nft.ruleset import Chain, Element, Hook, Part, Ruleset
 
 from .eligibility import Eligibility, is_in_status
 from .obstacles import Obstacles
-from .port_claims import ClaimedPort, PortClaim, PortClaims
+from .port_claims import ClaimedPort, PortClaim, PortClaims, claim_id
+
+_BREAKER_PRIORITY = -30
+
+
+def _all_addresses(node: Node) -> tuple[object, ...]:
+    return node.internal, node.external, node.pod_ranges
 
 
 class LoadBalancerPlanner:
@@ -30,6 +41,7 @@ class LoadBalancerPlanner:
         self.port_claims = PortClaims(self._obstacles.find)
         self.frontends = Frontends(ruleset)
         self.node_addresses: frozenset[str] = frozenset()  # The node's addresses on which Services answer.
+        self.host_addresses: frozenset[str] = frozenset()  # The same, before --node-addresses has limited them.
         self.services_by_virtual_ip: Index[str, Service] = Index()  # Only those that are served here.
         self._virtual_ips_by_service: dict[str, set[str]] = {}
         # The keys of the Services that need work.
@@ -41,6 +53,12 @@ class LoadBalancerPlanner:
     def has_new_claims(self) -> bool:
         return bool(self._stale_claims)
 
+    @property
+    def breaker_address(self) -> str | None:
+        """Where the leader would reach this node to withdraw its routes."""
+        node = self._cluster.nodes.get(self._settings.node)
+        return node.internal[0] if node and node.internal else None
+
     def take_stale_statuses(self) -> frozenset[str]:
         """The Services whose status may have to change, for all that has happened since the last call."""
         keys = frozenset(self._stale_statuses)
@@ -49,6 +67,8 @@ class LoadBalancerPlanner:
 
     def service_changed(self, key: str, old: Service | None, new: Service | None) -> None:
         self.port_claims.reconsider(self._obstacles.service_changed(old, new))
+        if old and (not new or new.assignments is not None or new.ingress != old.ingress):
+            self.eligibility.pools.inherited.pop(old.uid, None)
         self._stale_claims.add(key)
 
     def slice_changed(self, old: Slice | None, new: Slice | None) -> None:
@@ -66,16 +86,47 @@ class LoadBalancerPlanner:
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         was_opt_in = self.eligibility.is_opt_in
         self.eligibility.node_changed(name, new)
-        has_same_addresses = old and new and old.internal == new.internal and old.external == new.external
+        has_same_addresses = old and new and _all_addresses(old) == _all_addresses(new)
+        if not has_same_addresses:
+            self.eligibility.pools.invalidate()
         if not has_same_addresses or name == self._settings.node or was_opt_in != self.eligibility.is_opt_in:
             self._stale_claims.update(self._cluster.services)
         self._stale_statuses.update(self._cluster.services)
+
+    def pool_changed(self, old: Pool | None, new: Pool | None) -> None:
+        if old and new and msgspec.structs.replace(old, status=new.status) == new:
+            return
+        self.eligibility.pools.invalidate()
+        self._stale_claims.update(self._cluster.services)
+
+    def namespace_changed(self, name: str) -> None:
+        if self.eligibility.pools.selects_namespaces:
+            self.eligibility.pools.invalidate()
+            self._stale_claims.update(key for key, found in self._cluster.services.items() if found.namespace == name)
+
+    def inherit_virtual_ips(self, routed: Container[str]) -> None:
+        """Release 0.2.0 kept no record of its virtual IPs, but this node's remembered claims show which they were."""
+        for service in self._cluster.services.values():
+            if service.assignments is not None or not service.ports:
+                continue
+            port, inherited = service.ports[0].port, []
+            for address in set(service.ingress).difference(self._cluster.node_addresses):
+                if claim_id(service.uid, ClaimedPort(address, port)) in self.port_claims.remembered:
+                    announcement = Announcement(modes=(Mode.ROUTED if address in routed else Mode.LAYER2,))
+                    is_in_no_pool = not self.eligibility.pools.containing(address)
+                    inherited.append(Assignment(address, "", announcement, is_on_link=is_in_no_pool))
+            if inherited:
+                self.eligibility.pools.inherited[service.uid] = tuple(inherited)
 
     def set_listeners(self, ports: set[Port]) -> None:
         self.port_claims.reconsider(self._obstacles.set_listeners(ports))
 
     def set_addresses(self, addresses: set[str]) -> None:
         """Take the host's addresses, less those on which no Service may ever answer."""
+        if changed := addresses ^ self.host_addresses:
+            self.host_addresses = frozenset(addresses)
+            services = self._cluster.services.items()
+            self._stale_claims.update(key for key, service in services if not changed.isdisjoint(service.ingress))
         allowed = self._settings.node_addresses
         answering = frozenset(address for address in addresses if allowed is None or nets.within(address, allowed))
         if answering == self.node_addresses:
@@ -104,10 +155,15 @@ class LoadBalancerPlanner:
             return None
         ports = dict.fromkeys(service_port.port for service_port in service.ports)
         is_served = eligibility.is_served(service)
-        if eligibility.uses_pool(service):
+        if eligibility.pools.uses_pool(service):
             if not is_served:
                 return None
-            virtual_ips = [address for address in service.ingress if self._settings.pool_of(address)]
+            # If another program has put one on this node, our rules for it would drop that program's packets.
+            virtual_ips = [
+                address
+                for address in service.ingress
+                if address not in self.host_addresses and eligibility.pools.assignment(service, address)
+            ]
             return PortClaim(service, tuple(ClaimedPort(address, port) for address in virtual_ips for port in ports))
         is_listed = is_in_status(node, service)
         # While ServiceLB's pods go one by one, the ports are kept for the Service that has them.
@@ -132,7 +188,18 @@ class LoadBalancerPlanner:
         for address in virtual_ips:
             self.services_by_virtual_ip.add(address, key, claim.service)
         self.frontends.put(key, tuple(self._frontends_of(claim.service, virtual_ips)))
-        self._ruleset.put(("service", key), self._address_elements(key, virtual_ips))
+        parts: list[Part] = [
+            *self._address_elements(key, virtual_ips),
+            *self._breaker_chains(claim.service, virtual_ips),
+        ]
+        self._ruleset.put(("service", key), parts)
+
+    def _breaker_chains(self, service: Service, virtual_ips: set[str]) -> Iterator[Chain]:
+        """A routed address has a breaker, whose UDP port must be closed to all but the leader."""
+        assignments = filter(None, (self.eligibility.pools.assignment(service, address) for address in virtual_ips))
+        if self.breaker_address and any(Mode.ROUTED in assignment.announcement.modes for assignment in assignments):
+            rule = breaker_packet.drop_strangers_rule(self._cluster.nodes[self._settings.node].secret)
+            yield Chain("protect_breakers", (rule,), Hook("filter", "input", _BREAKER_PRIORITY))
 
     def _frontends_of(self, service: Service, virtual_ips: set[str]) -> Iterator[Frontend]:
         slices = self._cluster.slices_of[service.key].values()

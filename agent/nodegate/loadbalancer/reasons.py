@@ -1,4 +1,4 @@
-"""The reasons that users see on a Service. Their values are documented, so they must not change."""
+"""The reasons that users see on a Service or a pool. Their values are documented, so they must not change."""
 
 import enum
 
@@ -21,6 +21,9 @@ class Reason(enum.StrEnum):
     ADDRESS_NOT_IN_POOL = "AddressNotInPool"
     ADDRESS_IN_USE = "AddressInUse"
     POOL_EXHAUSTED = "PoolExhausted"
+    POOL_NOT_ALLOWED = "PoolNotAllowed"
+    NO_INTERFACE = "NoInterface"
+    PENDING = "Pending"
 
 
 class EventReason(enum.StrEnum):
@@ -28,4 +31,17 @@ class EventReason(enum.StrEnum):
 
     STANDING_BY = "StandingBy"
     STATUS_CONTESTED = "StatusContested"
-    ADDRESS_WITHDRAWN = "AddressWithdrawn"
+    ANNOUNCED = "Announced"
+    ADDRESS_MOVED = "AddressMoved"
+    ADDRESS_SKIPPED = "AddressSkipped"
+    ADDRESS_RETAINED = "AddressRetained"
+    ADDRESS_RELEASED = "AddressReleased"
+
+
+class PoolReason(enum.StrEnum):
+    """Of an AddressPool's Ready condition."""
+
+    READY = "Ready"
+    INVALID_RANGE = "InvalidRange"
+    INVALID_SELECTOR = "InvalidSelector"
+    OVERLAP = "Overlap"

@@ -16,6 +16,7 @@ from nodegate.support.waiting import Backoff, Debounce
 from . import report
 from .node_lease import NodeLease
 from .planner import LoadBalancerPlanner
+from .virtual_ips.standing import Standing
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Reporter:
         self._api, self._namespace = api, lease_namespace
         self._port_claims = balancer.port_claims if balancer else None
         self._lease = NodeLease(api, lease_namespace, node) if api else None
+        self._standings: dict[str, Standing] = {}
         self._logged_refusals: dict[str, str] = {}
         self.save_soon = Debounce(self._save, _SAVE_DELAY_SECONDS)
 
@@ -66,7 +68,18 @@ class Reporter:
             await self._lease.run(self._encoded_report, lambda: self._cluster.nodes.get(self._node))
 
     def _encoded_report(self) -> str:
-        return report.encode(self._port_claims) if self._port_claims else ""
+        return report.encode(self._port_claims, self._standings) if self._port_claims else ""
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether the API server has lately taken this node's Lease, or there is none to take it."""
+        return self._lease is None or self._lease.is_fresh
+
+    def standings_changed(self, standings: dict[str, Standing]) -> None:
+        self._standings = standings
+        if self._lease:
+            self._lease.renews_often = bool(standings)
+            self._lease.report_changed()
 
     def port_claims_changed(self) -> None:
         self.save_soon()

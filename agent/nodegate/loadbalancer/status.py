@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nodegate.model import nets
+from nodegate.model.assignment import Assignment
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Condition, Node, Service
 from nodegate.model.settings import Settings
 from nodegate.services import backends
 
+from .allocation.outcomes import Outcome
 from .eligibility import Eligibility, is_in_status
 from .port_claims import claim_ids_on_nodes
 from .reasons import Reason
 from .report import Report
-from .virtual_ips.allocator import Grant
 
 _MAX_NAMED_NODES = 5
 _MAX_MESSAGE_LENGTH = 1000
@@ -32,6 +33,7 @@ class Status(NamedTuple):
     ip_mode: str
     condition: Condition
     is_warning: bool  # Whether the event that reports it is a Warning.
+    assignments: tuple[Assignment, ...] | None = None  # None for a Service on the nodes' addresses.
 
     def is_shown_by(self, service: Service) -> bool:
         """A write also removes a hostname and ServiceLB's finalizers, so one is needed while those are there."""
@@ -39,6 +41,7 @@ class Status(NamedTuple):
             service.ingress == self.ingress
             and service.ip_mode == self.ip_mode
             and service.condition == self.condition
+            and service.assignments == self.assignments
             and not service.has_hostname
             and not service.finalizers
         )
@@ -105,17 +108,11 @@ class StatusPlanner:
             return self._status(service, (), _Explanation(Reason.NO_NODE_ADDRESS, message))
         return self._status(service, tuple(ingress), self._explain(service, left_out, is_served=bool(ingress)))
 
-    def on_pool(self, service: Service, grant: Grant) -> Status:
+    def on_pool(self, service: Service, outcome: Outcome) -> Status:
         """For a Service on virtual IPs."""
-        if grant.refusal:
-            return self._status(service, grant.addresses, _Explanation(grant.refusal.reason, grant.refusal.message))
-        for node in self._cluster.nodes.values():
-            if node.ready and self._reports.get(node.key) and not self._eligibility.exclusion(service, node):
-                return self._status(service, grant.addresses, _Explanation(Reason.SERVING))
-        # The status is the only record of who owns an address, so it keeps those that it has.
-        kept = tuple(address for address in grant.addresses if address in service.ingress)
-        message = "no Ready node with an agent may serve it"
-        return self._status(service, kept, _Explanation(Reason.NO_ELIGIBLE_NODE, message))
+        status = self._status(service, outcome.ingress, _Explanation(outcome.reason, outcome.message))
+        is_pending = status.condition.reason == Reason.PENDING
+        return status._replace(assignments=outcome.assignments, is_warning=status.is_warning and not is_pending)
 
     def _addresses_to_publish(self, service: Service, nodes: list[Node], version: int) -> list[str]:
         """The nodes' external addresses if there are any, and else their internal ones."""
@@ -134,9 +131,8 @@ class StatusPlanner:
             left_out = [absent for absent in left_out if absent.reason is not Reason.NO_LOCAL_ENDPOINT]
         left_out = sorted(left_out, key=lambda absent: (_MOST_USEFUL_FIRST.index(absent.reason), absent.node))
         named = left_out[:_MAX_NAMED_NODES]
-        notes = []
-        if self._settings.pools and service.asked_addresses:
-            notes.append(f"loadBalancerIP {service.asked_addresses[0]} is in no pool, so node addresses are used")
+        unmet_request = self._unmet_request(service)
+        notes = [unmet_request] if unmet_request else []
         notes += [f"node {absent.node} is left out: {absent.explanation}" for absent in named]
         if len(left_out) > len(named):
             notes.append(f"{len(left_out) - len(named)} more nodes are left out")
@@ -144,6 +140,15 @@ class StatusPlanner:
         if is_served:
             return _Explanation(Reason.SERVING, message, any(absent.names_port_user for absent in named))
         return _Explanation(named[0].reason if named else Reason.NO_ELIGIBLE_NODE, message or "no node serves it")
+
+    def _unmet_request(self, service: Service) -> str:
+        if service.use_node_addresses:
+            return ""
+        if service.address_pool:
+            return f"it may draw from no pool named {service.address_pool}, so it stays on node addresses"
+        if service.asked_addresses and (self._eligibility.pools.by_name or not service.asked_in_spec):
+            return f"loadBalancerIP {service.asked_addresses[0]} is in no pool, so node addresses are used"
+        return ""
 
     def _status(self, service: Service, ingress: tuple[str, ...], explanation: _Explanation) -> Status:
         reason, message = explanation.reason, explanation.message

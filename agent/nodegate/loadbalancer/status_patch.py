@@ -8,13 +8,13 @@ from nodegate.model import kinds, names
 from nodegate.model.objects import Service
 from nodegate.sources.api.client import APPLY, STRATEGIC, Api
 from nodegate.sources.api.events import timestamp
-from nodegate.sources.decoding import wire
+from nodegate.sources.decoding import assignments, wire
 
 from .status import Status
 
 
 async def write(api: Api, service: Service, resource_version: int, status: Status | None) -> bytes:
-    """Write a status and drop ServiceLB's finalizers; with no status, take our condition away. Return the Service."""
+    """Write a status and drop ServiceLB's finalizers; with no status, take our conditions away. Return the Service."""
     path = f"{kinds.SERVICE.path(service.namespace, service.name)}/status"
     metadata: dict[str, Any] = {"resourceVersion": str(resource_version)}
     if service.finalizers:
@@ -22,11 +22,12 @@ async def write(api: Api, service: Service, resource_version: int, status: Statu
     patch: dict[str, Any] = {}
     if status:
         ingress = [{"ip": address, "ipMode": status.ip_mode} for address in status.ingress]
-        patch = {"loadBalancer": {"ingress": ingress or None}, "conditions": [_condition(service, status)]}
+        conditions = [_condition(service, status), *_pool_conditions(service, status)]
+        patch = {"loadBalancer": {"ingress": ingress or None}, "conditions": conditions}
         if ingress and status.ingress == service.ingress and service.status_writer != names.FIELD_MANAGER:
             metadata["resourceVersion"] = await _become_field_manager(api, path, service, resource_version, ingress)
     elif service.condition:
-        patch = {"conditions": [{"type": names.SERVING_CONDITION, "$patch": "delete"}]}
+        patch = {"conditions": [_deletion(names.SERVING_CONDITION), _deletion(names.POOL_CONDITION)]}
     return await api.call("PATCH", path, {"metadata": metadata, "status": patch}, STRATEGIC)
 
 
@@ -35,6 +36,20 @@ def _condition(service: Service, status: Status) -> dict[str, str]:
     if not service.condition or service.condition.status != status.condition.status:
         condition["lastTransitionTime"] = timestamp()
     return condition
+
+
+def _pool_conditions(service: Service, status: Status) -> list[dict[str, str]]:
+    if status.assignments is None:
+        return [] if service.assignments is None else [_deletion(names.POOL_CONDITION)]
+    message = assignments.encode(status.assignments)
+    condition = {"type": names.POOL_CONDITION, "status": "True", "reason": "UsesPools", "message": message}
+    if service.assignments is None:
+        condition["lastTransitionTime"] = timestamp()
+    return [condition]
+
+
+def _deletion(condition_type: str) -> dict[str, str]:
+    return {"type": condition_type, "$patch": "delete"}
 
 
 async def _become_field_manager(

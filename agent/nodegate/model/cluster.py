@@ -4,9 +4,11 @@ from collections import Counter
 from typing import Any
 
 from . import kinds
+from .digest import digest
 from .index import Index
 from .objects import Namespace, Node, Object, Pod, Service, Slice
 from .policy import Direction, Policy
+from .pools import Pool
 
 
 class Cluster:
@@ -17,6 +19,7 @@ class Cluster:
         self.policies: dict[str, Policy] = {}
         self.services: dict[str, Service] = {}
         self.slices: dict[str, Slice] = {}
+        self.pools: dict[str, Pool] = {}
         self.pods_in: Index[str, Pod] = Index()  # By namespace.
         self.pods_on: Index[str, Pod] = Index()  # By node.
         self.policies_in: Index[str, Policy] = Index()  # By namespace.
@@ -29,7 +32,14 @@ class Cluster:
             kinds.POD.name: self.pods,
             kinds.SERVICE.name: self.services,
             kinds.SLICE.name: self.slices,
+            kinds.POOL.name: self.pools,
         }
+
+    @property
+    def tag(self) -> bytes:
+        """It tells this cluster's agents from those of another on the same network."""
+        system = self.namespaces.get("kube-system")
+        return bytes.fromhex(digest("cluster", system.uid if system else ""))
 
     def apply(self, kind: kinds.Kind, key: str, new: Object | None) -> None:
         store = self.stores[kind.name]

@@ -1,9 +1,8 @@
 """Label selectors."""
 
 import enum
+from collections.abc import Mapping
 from typing import NamedTuple, assert_never
-
-from .objects import Labels
 
 
 class Operator(enum.StrEnum):
@@ -40,7 +39,7 @@ class Selector(NamedTuple):
 
     requirements: tuple[Requirement, ...] = ()
 
-    def matches(self, labels: Labels) -> bool:
+    def matches(self, labels: Mapping[str, str]) -> bool:
         for key, operator, values in self.requirements:
             is_present = labels.get(key) in values if values else key in labels
             must_be_present = operator in _AFFIRMING
@@ -50,3 +49,8 @@ class Selector(NamedTuple):
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements))
+
+
+def matches_any(selectors: tuple[Selector, ...], labels: Mapping[str, str]) -> bool:
+    """An empty list restricts nothing."""
+    return not selectors or any(selector.matches(labels) for selector in selectors)

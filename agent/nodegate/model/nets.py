@@ -8,7 +8,7 @@ bits are cleared.
 import contextlib
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 VERSIONS = (4, 6)
@@ -163,3 +163,13 @@ def subtract(whole: Range, holes: Iterable[Range]) -> list[Range]:
 
 def parse_list(cidrs: Iterable[str]) -> tuple[Range, ...]:
     return merge(Range.parse(cidr) for cidr in cidrs)
+
+
+def intersection(ranges: Iterable[Range], others: Collection[Range]) -> tuple[Range, ...]:
+    shared = []
+    for one in ranges:
+        for other in others:
+            first, last = max(one.first, other.first), min(one.last, other.last)
+            if one.version == other.version and first <= last:
+                shared.append(Range(one.version, first, last))
+    return merge(shared)

@@ -1,12 +1,15 @@
 """Cluster objects, cut down to what the planners read. An event that changes none of it costs no work.
 
-Policies are in `policy`.
+Policies are in `policy`, and address pools in `pools`.
 """
 
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from . import names
+from .assignment import Assignment
+from .digest import digest
 from .nets import Range
 
 Labels = dict[str, str]
@@ -77,6 +80,7 @@ class Pod(Object, frozen=True, gc=False, kw_only=True):
 
 class Namespace(Object, frozen=True, gc=False, kw_only=True):
     labels: Labels
+    uid: str = ""
     audit: bool = False
     allows_forwarding: bool = False
 
@@ -108,6 +112,15 @@ class Node(Object, frozen=True, gc=False, kw_only=True):
     def addresses(self) -> tuple[str, ...]:
         return self.internal + self.external
 
+    @property
+    def is_excluded_from_load_balancers(self) -> bool:
+        return self.labels.get(names.EXCLUDED_FROM_LOAD_BALANCERS, "false") != "false"
+
+    @property
+    def secret(self) -> bytes:
+        """Known to those who may read this Node, and so to no pod and no neighbour."""
+        return bytes.fromhex(digest("secret", self.uid))
+
 
 class ServicePort(NamedTuple):
     port: Port
@@ -124,11 +137,13 @@ class Condition(NamedTuple):
 class Service(Object, frozen=True, gc=False, kw_only=True):
     uid: str
     created: str = ""
+    labels: Labels | None = None
     is_load_balancer: bool = True
     balancer_class: str = ""
     ports: tuple[ServicePort, ...] = ()
     node_ports: tuple[Port, ...] = ()
     families: tuple[int, ...] = (4,)
+    one_family_will_do: bool = False  # Whether ipFamilyPolicy is PreferDualStack.
     spec_addresses: tuple[str, ...] = ()  # ClusterIPs and externalIPs.
     local: bool = False  # Whether externalTrafficPolicy is Local.
     affinity_seconds: int = 0
@@ -143,6 +158,8 @@ class Service(Object, frozen=True, gc=False, kw_only=True):
     asked_addresses: tuple[str, ...] = ()
     asked_in_spec: bool = False  # Whether `asked_addresses` come from the spec, and not from an annotation.
     sharing_key: str = ""
+    use_node_addresses: bool = False
+    retains_address: bool = True  # Whether it keeps an address that has left its pool.
     problem: str = ""  # The settings that could not be read. Status shows it, as InvalidSetting.
     deleting: bool = False
     finalizers: tuple[str, ...] = ()
@@ -151,10 +168,21 @@ class Service(Object, frozen=True, gc=False, kw_only=True):
     has_hostname: bool = False
     status_writer: str = ""  # The field manager of status.loadBalancer.ingress.
     condition: Condition | None = None
+    assignments: tuple[Assignment, ...] | None = None  # None unless its status says that it uses pools.
 
     @property
     def age_order(self) -> tuple[str, str]:
         return self.created, self.key
+
+    @property
+    def cluster_ips(self) -> tuple[str, ...]:
+        return self.spec_addresses[: len(self.families)]
+
+    def assignment_of(self, address: str) -> Assignment | None:
+        for assignment in self.assignments or ():
+            if assignment.address == address:
+                return assignment
+        return None
 
 
 class Endpoint(NamedTuple):

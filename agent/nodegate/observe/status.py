@@ -5,6 +5,7 @@ from typing import Any
 
 from nodegate import __version__
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
+from nodegate.loadbalancer.pools import usage
 from nodegate.model import nets
 from nodegate.model.objects import Pod, Service
 from nodegate.model.policy import Direction
@@ -13,7 +14,7 @@ from nodegate.support import failures
 from nodegate_dataplane.netlink import Netlink
 from nodegate_dataplane.nft.ruleset import label
 
-from . import counters
+from . import counters, virtual_ips
 from .agent_state import AgentState
 
 
@@ -34,6 +35,8 @@ def status(plan: NodePlan, reader: Netlink, state: AgentState) -> dict[str, Any]
         "fastPath": {"state": state.fast_path_state, **(carried._asdict() if carried else {})},
         "flushGuard": {"kind": state.guard, "reason": state.unguarded_because},
         "virtualIPs": state.virtual_ips,
+        "pools": list(_pools(plan)),
+        "holders": list(map(_holder, virtual_ips.published(plan))),
         "drops": counters.drops_by_cause(reader),
         "services": list(_services(plan, reader, state)),
         "pods": _pods(plan, state),
@@ -45,6 +48,36 @@ def _problems(state: AgentState) -> list[str]:
     problems += [f"nftables refuses: {command}" for command in state.refused_commands]
     problems += failures.API_WRITES.problems + failures.INTERNAL.problems
     return list(dict.fromkeys(filter(None, problems)))
+
+
+def _pools(plan: NodePlan) -> Iterator[dict[str, Any]]:
+    if not plan.balancer:
+        return
+    catalog = plan.balancer.eligibility.pools
+    for name, by_version in sorted(virtual_ips.pool_usage(plan).items()):
+        pool, fault = catalog.by_name[name], catalog.layout.faults.get(name)
+        yield {
+            "name": name,
+            "addresses": list(map(str, pool.ranges)),
+            "modes": pool.announcement.modes,
+            "autoAssign": pool.auto_assign,
+            **usage.total(by_version)._asdict(),
+            "problem": fault.message if fault else None,
+        }
+
+
+def _holder(virtual_ip: virtual_ips.VirtualIp) -> dict[str, Any]:
+    assignment = virtual_ip.assignment
+    return {
+        "address": assignment.address,
+        "service": virtual_ip.service,
+        "pool": assignment.pool,
+        "retained": assignment.is_retained,
+        "served": virtual_ip.is_served,
+        "node": assignment.holder or None,
+        "interface": assignment.interface or None,
+        "routedBy": assignment.routers,
+    }
 
 
 def _services(plan: NodePlan, reader: Netlink, state: AgentState) -> Iterator[dict[str, Any]]:
@@ -84,7 +117,8 @@ def _why_waiting(plan: NodePlan, balancer: LoadBalancerPlanner, service: Service
         return str(conflict)
     if not frontends and service.deleting:
         return "it is being deleted"
-    if not frontends:
+    is_unannounced = service.assignments is not None and service.condition and service.condition.status != "True"
+    if not frontends or is_unannounced:
         return service.condition.message if service.condition and service.condition.message else "it has no address yet"
     if not any(frontend.backends for frontend in frontends):
         return "it has no ready endpoint"

@@ -141,9 +141,14 @@ class NodePlan:
             self.dependents.policy_changed(old, new)
             self._dependents_changed = True
             self.policy.policy_changed(old, new)
-        elif kind is kinds.NAMESPACE and self.policy:
-            self._dependents_changed = True
-            self.policy.namespace_changed(key, old)
+        elif kind is kinds.NAMESPACE:
+            if self.balancer:
+                self.balancer.namespace_changed(key)
+            if self.policy:
+                self._dependents_changed = True
+                self.policy.namespace_changed(key, old)
+        elif kind is kinds.POOL and self.balancer:
+            self.balancer.pool_changed(old, new)
 
     def follow_owners(self) -> None:
         """Tell the planners of each address that has a new owner."""

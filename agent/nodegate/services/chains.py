@@ -28,7 +28,7 @@ _DNAT_PRIORITY, _SNAT_PRIORITY = -120, 80
 _RECORD_AFFINITY_PRIORITY = 78
 
 _HAS_PORTS = "meta l4proto { tcp, udp, sctp }"
-_ICMP = {4: "icmp", 6: "ipv6-icmp"}
+_ICMP = {4: "icmp", 6: "icmpv6"}
 _SIZES = tuple(1 << power for power in range(MAX_BACKENDS.bit_length()))
 _RANDOM_TRIES = 8
 _WITHOUT_BACKEND = {Scope.ALL: ("meta l4proto tcp reject with tcp reset", "reject"), Scope.LOCAL: ("drop",)}
@@ -78,16 +78,17 @@ def _find_service_chain(groups: list[ServiceMaps]) -> Chain:
     for group in groups:
         to_node = _to_node_address(group, f"{IP[group.version]} daddr")
         rules.append(f"{to_node}{_key(group)} @{group.ports.name} goto service_dnat_{group.name}")
-    for version in VERSIONS:
-        # The host's own programs must not answer on a virtual IP.
-        rules.append(f"{IP[version]} daddr @{VIRTUAL_IP_SETS[version].name} meta l4proto != {_ICMP[version]} drop")
+    for version in sorted({group.version for group in groups if group.by_address}):
+        # No interface has a virtual IP, so the node would send its other packets back where they came from.
+        to_virtual_ip = f"{IP[version]} daddr @{VIRTUAL_IP_SETS[version].name}"
+        rules.append(f"{to_virtual_ip} {_ICMP[version]} type echo-request redirect")
+        # The node's own packets and its pods' may leave, since another machine may have taken the address.
+        rules.append(f"{to_virtual_ip} {_from_outside(version)} drop")
     return Chain("find_service", tuple(rules))
 
 
 def _dnat_chain(group: ServiceMaps) -> Chain:
-    ip = IP[group.version]
-    not_from_pod = f"{ip} saddr != @{PODS[group.version].name} {ip} saddr != @{POD_RANGES[group.version].name}"
-    from_outside = f"{not_from_pod} fib saddr type != local"
+    not_from_pod, from_outside = _not_from_pod(group.version), _from_outside(group.version)
     rules = (
         f"ct label set {BALANCED}",
         f"{_key(group)} @{group.local_policy.name} {from_outside} goto {_choosing_chain_name(group, Scope.LOCAL)}",
@@ -96,6 +97,14 @@ def _dnat_chain(group: ServiceMaps) -> Chain:
         f"goto {_choosing_chain_name(group, Scope.ALL)}",
     )
     return Chain(f"service_dnat_{group.name}", rules)
+
+
+def _not_from_pod(version: int) -> str:
+    return f"{IP[version]} saddr != @{PODS[version].name} {IP[version]} saddr != @{POD_RANGES[version].name}"
+
+
+def _from_outside(version: int) -> str:
+    return f"{_not_from_pod(version)} fib saddr type != local"
 
 
 def _choosing_chain_name(group: ServiceMaps, scope: Scope) -> str:

@@ -43,8 +43,8 @@ class FailureLog:
         return list(by_activity.values())
 
 
-API_WRITES = FailureLog("pod_condition", "service_status", "node_lease", "election", "taint", "event")
-INTERNAL = FailureLog("task", "callback", "observer", "request")
+API_WRITES = FailureLog("pod_condition", "service_status", "pool_status", "node_lease", "election", "taint", "event")
+INTERNAL = FailureLog("task", "callback", "observer", "request", "virtual_ips")
 
 
 def exit_at_once(code: int) -> NoReturn:

@@ -1,6 +1,6 @@
 """A small netlink client on the standard library alone.
 
-It serves start-up, CNI ADD, commits, conntrack sweeps and `nodegate-unchain`, which cannot afford to import pyroute2.
+It serves start-up, CNI ADD, commits, failover, sweeps and `nodegate-unchain`, which cannot afford pyroute2.
 Other netlink work goes through pyroute2 (see `pyroute.py`), except the list of chains in firewalls/nftables.py.
 No request is written for both.
 
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 # linux/netlink.h
 NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_NETFILTER = 0, 4, 12
-NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP, NLM_F_CREATE = 0x1, 0x4, 0x300, 0x400
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_REPLACE, NLM_F_DUMP, NLM_F_CREATE = 0x1, 0x4, 0x100, 0x300, 0x400
 NLMSG_ERROR, NLMSG_DONE = 2, 3
 NLA_F_NESTED, NLA_TYPE_MASK = 0x8000, 0x3FFF
 NLA_HDRLEN, NLMSG_HDRLEN = 4, 16

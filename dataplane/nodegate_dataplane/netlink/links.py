@@ -18,14 +18,16 @@ RTMGRP_LINK, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR = 0x1, 0x10, 0x100
 IFLA_ADDRESS, IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO = 1, 3, 10, 18
 IFLA_INFO_KIND, IFLA_INFO_DATA = 1, 2
 IFLA_BR_NF_CALL_IPTABLES, IFLA_BR_NF_CALL_IP6TABLES = 36, 37
-IFF_LOWER_UP = 0x10000
+IFF_NOARP, IFF_LOWER_UP = 0x80, 0x10000
+# linux/if_arp.h
+ARPHRD_ETHER = 1
 # linux/if_addr.h
 IFA_ADDRESS, IFA_LOCAL, IFA_RT_PRIORITY = 1, 2, 9
 
 IFINFOMSG = struct.Struct("=BxHiII")  # Family, device type, index, flags, mask of changed flags.
 IFADDRMSG = struct.Struct("=BBBBi")  # Family, prefix length, flags, scope, interface index.
 
-# Tells a later process what is ours: it is our addresses' metric, our routes' table and our tc filters' priority.
+# Tells a later process what is ours: it is our routes' table, our tc filters' priority and the like.
 OUR_TAG = 9780
 
 _BRIDGE_NETFILTER_OPTIONS = (IFLA_BR_NF_CALL_IPTABLES, IFLA_BR_NF_CALL_IP6TABLES)
@@ -41,13 +43,14 @@ class Link(NamedTuple):
     master: int  # The index of its bridge or bond, or 0.
     has_carrier: bool
     is_filtered: bool  # For a bridge: whether its frames pass the IP hooks.
+    is_ethernet: bool  # Whether it finds its neighbours by ARP, as Wi-Fi does too, and most VPNs do not.
 
 
 class Address(NamedTuple):
     link: int  # The interface's index.
     address: str
     prefix: int
-    is_ours: bool  # Whether it is a virtual IP that nodegate has added.
+    is_ours: bool  # Whether it is a virtual IP that nodegate 0.2.0 or earlier has added.
 
 
 def links() -> list[Link]:
@@ -59,6 +62,18 @@ def addresses() -> list[Address]:
     with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
         bodies = rtnetlink.dump(RTM_GETADDR, bytes(IFADDRMSG.size))
         return [parse_address(body) for body in bodies if _family(body) in (socket.AF_INET, socket.AF_INET6)]
+
+
+def delete_link(number: int) -> None:
+    with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
+        rtnetlink.request(RTM_DELLINK, IFINFOMSG.pack(socket.AF_UNSPEC, 0, number, 0, 0))
+
+
+def delete_address(assigned: Address) -> None:
+    family = socket.AF_INET6 if ":" in assigned.address else socket.AF_INET
+    header = IFADDRMSG.pack(family, assigned.prefix, 0, 0, assigned.link)
+    with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
+        rtnetlink.request(RTM_DELADDR, header + attribute(IFA_LOCAL, socket.inet_pton(family, assigned.address)))
 
 
 def filter_bridge(number: int) -> None:
@@ -119,7 +134,7 @@ class Host:
 
 
 def parse_link(body: bytes) -> Link:
-    _family, _device_type, index, flags, _changed = IFINFOMSG.unpack_from(body)
+    _family, device_type, index, flags, _changed = IFINFOMSG.unpack_from(body)
     fields = attributes(body, IFINFOMSG.size)
     info = attributes(fields.get(IFLA_LINKINFO, b""))
     kind = netlink.read_text(info.get(IFLA_INFO_KIND, b""))
@@ -132,6 +147,7 @@ def parse_link(body: bytes) -> Link:
         master=netlink.read_native_u32(fields.get(IFLA_MASTER)),
         has_carrier=bool(flags & IFF_LOWER_UP),
         is_filtered=all(bridge_options.get(option) == _ENABLED for option in _BRIDGE_NETFILTER_OPTIONS),
+        is_ethernet=device_type == ARPHRD_ETHER and not flags & IFF_NOARP,
     )
 
 

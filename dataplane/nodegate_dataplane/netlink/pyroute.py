@@ -4,14 +4,9 @@ pyroute2 costs 9 MiB and 0.12 s to import, so each function imports it only when
 """
 
 import functools
-import importlib
 import os
+import socket
 from collections.abc import Callable
-
-
-def preload() -> None:
-    """Pay for the import now, where the first request will be urgent."""
-    importlib.import_module("pyroute2")
 
 
 def _in_own_thread[**Arguments, Result](request: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -37,24 +32,22 @@ def _in_own_thread[**Arguments, Result](request: Callable[Arguments, Result]) ->
 
 
 @_in_own_thread
-def replace_address(interface: int, address: str, *, metric: int, deprecated: bool) -> None:
-    """Add a single address that is usable at once and brings no route with it."""
-    from pyroute2 import IPRoute
-    from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_NODAD, IFA_F_NOPREFIXROUTE
-
-    options = {"flags": IFA_F_NODAD | IFA_F_NOPREFIXROUTE, "rt_priority": metric}
-    if deprecated:
-        options["preferred_lft"] = 0
-    with IPRoute() as rtnetlink:
-        rtnetlink.addr("replace", index=interface, address=address, **options)
-
-
-@_in_own_thread
-def replace_blackhole_route(family: int, cidr: str, *, table: int, protocol: int) -> None:
+def add_guarded_bridge(bridge_name: str, port_name: str, *, vxlan_id: int, udp_port: int, over_ipv6: bool) -> None:
+    """Add a bridge whose only port is a VXLAN interface with no remote end, and with BPDU guard on."""
     from pyroute2 import IPRoute
 
+    family = {"vxlan_local6": "::"} if over_ipv6 else {}
     with IPRoute() as rtnetlink:
-        rtnetlink.route("replace", family=family, dst=cidr, type="blackhole", table=table, proto=protocol)
+        rtnetlink.link("add", ifname=bridge_name, kind="bridge")
+        rtnetlink.link(
+            "add", ifname=port_name, kind="vxlan", vxlan_id=vxlan_id, vxlan_port=udp_port, vxlan_learning=0, **family
+        )
+        bridge, port = socket.if_nametoindex(bridge_name), socket.if_nametoindex(port_name)
+        rtnetlink.link("set", index=port, master=bridge, state="up")
+        rtnetlink.brport("set", index=port, guard=1)
+        rtnetlink.link("set", index=bridge, state="up")
+        # The guard needs spanning tree. It comes last, or the port would wait 30 s before it gave the bridge a carrier.
+        rtnetlink.link("set", index=bridge, kind="bridge", br_stp_state=1)
 
 
 @_in_own_thread

@@ -7,6 +7,9 @@ from nodegate_dataplane import netlink
 MAIN = "nodegate"
 # A second copy of the main tables. It enforces while they are rebuilt, and guards them on older kernels.
 TWIN = "nodegate_twin"
+# Each interface that answers for virtual IPs has a table of its own, whose name ends in the interface's index.
+LAYER2_FAMILY = "netdev"
+_LAYER2_PREFIX = "nodegate_layer2_"
 
 # linux/netfilter.h
 NFPROTO_INET, NFPROTO_IPV4, NFPROTO_ARP, NFPROTO_NETDEV, NFPROTO_BRIDGE, NFPROTO_IPV6 = 1, 2, 3, 5, 7, 10
@@ -80,6 +83,20 @@ def flags_by_family(netfilter: netlink.Netlink, name: str) -> dict[str, int]:
         for table, flags in flags_by_table(netfilter).items()
         if table.name == name and table.family in _OUR_FAMILIES
     }
+
+
+def layer2_table(interface: int) -> str:
+    return f"{_LAYER2_PREFIX}{interface}"
+
+
+def layer2_tables(netfilter: netlink.Netlink) -> dict[int, str]:
+    """Those that exist, by the interface's index."""
+    found = {}
+    for table in flags_by_table(netfilter):
+        index = table.name.removeprefix(_LAYER2_PREFIX)
+        if table.family == LAYER2_FAMILY and index != table.name and index.isdecimal():
+            found[int(index)] = table.name
+    return found
 
 
 def has_chain(netfilter: netlink.Netlink, family: str, table: str, chain: str) -> bool:

@@ -27,6 +27,7 @@ _NEEDED_PERMISSIONS = (
     *(_Permission(verb, kinds.LEASE.group, "leases") for verb in ("get", "list", "watch", "create", "update", "patch")),
     _Permission("patch", "", "pods/status"),
     _Permission("patch", "", "services/status"),
+    _Permission("patch", kinds.POOL.group, "addresspools/status"),
     _Permission("get", "", "nodes"),
     _Permission("patch", "", "nodes"),
     _Permission("create", "", "events"),

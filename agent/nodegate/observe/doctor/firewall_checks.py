@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodegate.model.names import PEER_PORT
+from nodegate_dataplane.breaker_packet import UDP_PORT
 from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.firewalls import Firewall
 
@@ -12,6 +13,7 @@ from .facts import Facts
 from .finding import Finding, State
 
 _CHECK = "host firewall"
+_NODES_PORTS = f"TCP {PEER_PORT} from other nodes, with UDP {UDP_PORT} if a pool is routed"
 
 
 class _Risk(NamedTuple):
@@ -21,9 +23,7 @@ class _Risk(NamedTuple):
 
 _RISK_BY_HOOK = {
     "forward": _Risk("forwarded traffic", "accept forwarded traffic from and to the pod CIDR"),
-    "input": _Risk(
-        "pods' traffic to the host", f"accept input from the pod CIDR, and TCP {PEER_PORT} from other nodes"
-    ),
+    "input": _Risk("pods' traffic to the host", f"accept input from the pod CIDR, and {_NODES_PORTS}"),
 }
 
 
@@ -47,7 +47,7 @@ def _host_firewall() -> list[Finding]:
         try:
             findings.extend(_closed_chains(table))
         except KernelError as error:
-            fix = f"see for yourself that it accepts pods' traffic, and TCP {PEER_PORT} from other nodes"
+            fix = f"see for yourself that it accepts pods' traffic, and {_NODES_PORTS}"
             findings.append(Finding(_CHECK, State.WARNING, f"cannot examine {table.name}: {error}", fix))
     return findings or [Finding(_CHECK, State.OK, "nothing drops pods' traffic by default")]
 

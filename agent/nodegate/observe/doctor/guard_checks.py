@@ -15,7 +15,9 @@ from .finding import Finding, State
 _SAVED_RULESETS = ("nftables*", "nftables*/**/*", "sysconfig/nftables*", "network/nftables*")
 _INCLUDE = re.compile(r'^\s*include\s+"([^"]+)"', re.MULTILINE)
 _MAX_SYMLINKS = 10
-_OUR_TABLE = re.compile(rf"^\s*(add\s+)?table\s+(inet|bridge)\s+({tables.MAIN}|{tables.TWIN})\s*\{{", re.MULTILINE)
+_OUR_TABLE = re.compile(
+    rf"^\s*(add\s+)?table\s+(inet|bridge|netdev)\s+{tables.MAIN}(_twin|_layer2_\d+)?\s*\{{", re.MULTILINE
+)
 
 
 class _Unreadable(Exception):

@@ -18,12 +18,24 @@ def timestamp(precision: str = "seconds") -> str:
 
 
 async def record(
-    api: Api, node: str, kind: kinds.Kind, key: str, uid: str, reason: str, message: str, *, warning: bool = True
+    api: Api,
+    node: str,
+    kind: kinds.Kind,
+    key: str,
+    uid: str,
+    reason: str,
+    message: str,
+    *,
+    warning: bool = True,
+    occasion: str = "",
 ) -> None:
-    """A failure is logged and counted, and not raised: nothing depends on an event."""
+    """The same event is stored again only for another `occasion`.
+
+    A failure is logged and counted, and not raised: nothing depends on an event.
+    """
     namespace, _, name = key.rpartition("/")
     event = {
-        "metadata": {"name": f"{name[:_MAX_NAME_PREFIX].rstrip('.-')}.{digest(uid, reason, message)}"},
+        "metadata": {"name": f"{name[:_MAX_NAME_PREFIX].rstrip('.-')}.{digest(uid, reason, message + occasion)}"},
         "involvedObject": {"apiVersion": "v1", "kind": kind.name, "namespace": namespace, "name": name, "uid": uid},
         "type": "Warning" if warning else "Normal",
         "reason": reason,

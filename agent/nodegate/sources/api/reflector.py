@@ -7,6 +7,8 @@ the future in silence. So everything is listed again whenever one of these happe
 - A list shows a lower revision than the server has shown before.
 - A list differs from the cache, and no event follows. A list of one item, which also counts the rest, is made
   every 20 s or so for this purpose.
+
+A custom kind may be *absent*: its CRD is not installed, or we may not read it. It is then asked for every 5 s.
 """
 
 import asyncio
@@ -21,7 +23,7 @@ import msgspec
 
 from nodegate.model import kinds
 from nodegate.sources.decoding import wire
-from nodegate.sources.decoding.items import decode, identify
+from nodegate.sources.decoding.items import decode, identify, unreadable
 from nodegate.support.waiting import Backoff, until_one_ends
 
 from .cache import EVERYTHING, Cache
@@ -58,6 +60,7 @@ class Reflector:
         self.last_heard = time.monotonic()
         self.problem = ""
         self.relists = 0
+        self.is_absent = False
         self._api, self._namespace, self._selectors = api, namespace, selectors
         self._lister = Lister(api, kind, namespace, selectors)
         self._progress = 0  # Counts the changes that the watch has delivered, and the lists that began a watch.
@@ -74,13 +77,37 @@ class Reflector:
                 await until_one_ends(self._watch_continuously(), self._check_periodically(), self._found_stale.wait())
             except ApiError as error:
                 retry_after = error.retry_after
-                if error.status != HTTPStatus.GONE:  # An expired version is routine.
+                if self.kind.is_custom and error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                    await self._found_absent(error)
+                    retry_after = _POLL_SECONDS
+                elif error.status != HTTPStatus.GONE:  # An expired version is routine.
                     self._set_problem(str(error))
             finally:
                 self.watching = False
             if time.monotonic() - started > _STABLE_SECONDS:
                 backoff.reset()
             await backoff.wait(retry_after)
+
+    async def _found_absent(self, error: ApiError) -> None:
+        if error.status == HTTPStatus.FORBIDDEN and await self._has_definition():
+            # The objects that we know stay, since they still exist.
+            self._set_problem(f"{error}; apply nodegate's RBAC rules again")
+            stand_in = unreadable(self.kind, self.cache.version)
+            self.cache.replace(stand_in.key, [stand_in], stand_in.version)
+        else:
+            self.problem = ""
+            self.cache.forget_history()
+            self.cache.replace(EVERYTHING, (), 0)
+        self.is_absent = True
+        self.synced.set()
+
+    async def _has_definition(self) -> bool:
+        """The server refuses before it looks for the CRD, but tells anyone which groups it has."""
+        try:
+            await self._api.call("GET", f"/apis/{self.kind.group}/{self.kind.version}")
+        except ApiError as error:
+            return error.status != HTTPStatus.NOT_FOUND
+        return True
 
     async def refresh(self, namespace: str = "", name: str = "") -> None:
         """Catch up with the server on one object, one namespace or everything, without relying on the watch."""
@@ -128,6 +155,7 @@ class Reflector:
             self.last_heard = time.monotonic()
             if self.synced.is_set():
                 self.relists += 1
+            self.is_absent = False
             self.synced.set()
             if watch_cache_revision <= revision:
                 return

@@ -24,7 +24,7 @@ class ClusterSource:
 
     @property
     def is_current(self) -> bool:
-        return all(reflector.watching for reflector in self.reflectors.values())
+        return all(reflector.watching or reflector.is_absent for reflector in self.reflectors.values())
 
     @property
     def problem(self) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from nodegate.model import kinds
+from nodegate.model import kinds, pools
 from nodegate.model.objects import Object
 
 from . import read_policy, wire
@@ -52,6 +52,12 @@ def decode(kind: kinds.Kind, raw: bytes | msgspec.Raw) -> Item:
         identity = identify(raw)
         return Item(identity.key, identity.version, _stand_in(kind, identity.key, error))
     return Item(value.key, int(source.metadata.resource_version), value)
+
+
+def unreadable(kind: kinds.Kind, version: int) -> Item:
+    """It stands in for all the objects of a custom kind that the agent may not read, until a list replaces it."""
+    assert kind is kinds.POOL
+    return Item(pools.UNREADABLE.key, version, pools.UNREADABLE)
 
 
 def _stand_in(kind: kinds.Kind, key: str, error: Exception) -> Object | None:

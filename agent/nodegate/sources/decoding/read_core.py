@@ -128,6 +128,7 @@ def namespace(source: wire.Object) -> Namespace:
     return Namespace(
         key=name,
         labels=labels | {names.NAMESPACE_NAME: name},
+        uid=source.metadata.uid,
         audit=is_on(names.AUDIT),
         allows_forwarding=is_on(names.ALLOW_FORWARDING),
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nodegate.model import nets
-from nodegate.model.label_selector import Operator, Requirement, Selector
+from nodegate.model.label_selector import Selector
 from nodegate.model.policy import (
     Action,
     AddressRanges,
@@ -21,7 +21,7 @@ from nodegate.model.policy import (
     Tier,
 )
 
-from . import wire
+from . import selectors, wire
 from .read_core import protocol
 
 _POLICY_TYPES = {"Ingress": Direction.INGRESS, "Egress": Direction.EGRESS}
@@ -36,7 +36,7 @@ def policy(source: wire.Policy) -> Policy:
     directions = [direction for name, direction in _POLICY_TYPES.items() if name in types or has_unknown_type]
     subject = Selector()
     try:
-        subject = _selector(spec.pod_selector)
+        subject = selectors.read(spec.pod_selector)
         if has_unknown_type:
             raise ValueError(f"policyTypes {types} holds something other than Ingress and Egress")
         rules = {direction: _rules(spec, direction, metadata.namespace) for direction in directions}
@@ -48,24 +48,6 @@ def policy(source: wire.Policy) -> Policy:
 def unreadable_policy(key: str, error: Exception) -> Policy:
     """What it selects is unknown, so it isolates every pod of its namespace and allows nothing."""
     return Policy(key=key, selector=Selector(), rules=dict.fromkeys(Direction, ()), problem=str(error))
-
-
-def _selector(source: wire.Selector | None) -> Selector:
-    if source is None:
-        return Selector()
-    requirements = {Requirement(key, Operator.IN, (value,)) for key, value in (source.match_labels or {}).items()}
-    requirements.update(map(_requirement, source.match_expressions or ()))
-    return Selector(tuple(sorted(requirements)))
-
-
-def _requirement(source: wire.Expression) -> Requirement:
-    operators = (Operator.IN, Operator.NOT_IN) if source.values else (Operator.EXISTS, Operator.DOES_NOT_EXIST)
-    if source.operator not in operators:
-        raise ValueError(
-            f"operator {source.operator!r} on {source.key!r}: use In or NotIn with values, "
-            "or Exists or DoesNotExist without"
-        )
-    return Requirement(source.key, Operator(source.operator), tuple(sorted(set(source.values or ()))))
 
 
 def _rules(spec: wire.PolicySpec, direction: Direction, namespace: str) -> tuple[Rule, ...]:
@@ -91,9 +73,9 @@ def _peers(sources: list[wire.Peer | None], own_namespace: str) -> tuple[Peer, .
         if block := source.ip_block:
             ranges += nets.subtract(nets.Range.parse(block.cidr), nets.parse_list(block.holes or ()))
         elif source.namespace_selector:
-            pods.add(Pods(_selector(source.namespace_selector), _selector(source.pod_selector)))
+            pods.add(Pods(selectors.read(source.namespace_selector), selectors.read(source.pod_selector)))
         else:
-            pods.add(Pods(own_namespace, _selector(source.pod_selector)))
+            pods.add(Pods(own_namespace, selectors.read(source.pod_selector)))
     peers: list[Peer] = [*sorted(pods, key=_order_of_pods)]
     if ranges:
         peers.append(AddressRanges(nets.merge(ranges)))

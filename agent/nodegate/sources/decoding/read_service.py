@@ -5,9 +5,10 @@ from sys import intern
 import msgspec
 
 from nodegate.model import names, nets
+from nodegate.model.assignment import Assignment
 from nodegate.model.objects import Condition, Port, Service, ServicePort, Toleration
 
-from . import wire
+from . import assignments, wire
 from .read_core import addresses, port
 from .yaml_values import parse_documents
 
@@ -59,16 +60,19 @@ def service(source: wire.Service) -> Service:
     node_addresses = settings.ranges(names.NODE_ADDRESSES, annotations.get(names.NODE_ADDRESSES, ""))
     tolerations = settings.tolerations(names.TOLERATIONS, annotations.get(names.TOLERATIONS, ""))
     asked_in_annotation = _pool_annotation(annotations, "loadBalancerIPs")
+    is_load_balancer = spec.type == "LoadBalancer"
     has_affinity = spec.session_affinity == "ClientIP"
     return Service(
         key=intern(metadata.key),
         uid=metadata.uid,
         created=intern(metadata.creation_timestamp or ""),
-        is_load_balancer=spec.type == "LoadBalancer",
+        labels=metadata.labels if is_load_balancer else None,
+        is_load_balancer=is_load_balancer,
         balancer_class=spec.load_balancer_class,
         ports=tuple(_port(entry) for entry in spec.ports or ()),
         node_ports=_node_ports(spec),
         families=_families(spec),
+        one_family_will_do=spec.ip_family_policy == "PreferDualStack",
         spec_addresses=addresses((*(spec.cluster_ips or [spec.cluster_ip]), *(spec.external_ips or ()))),
         local=spec.external_traffic_policy == "Local",
         affinity_seconds=spec.session_affinity_config.client_ip.timeout_seconds if has_affinity else 0,
@@ -83,6 +87,8 @@ def service(source: wire.Service) -> Service:
         asked_addresses=_split_at_commas(asked_in_annotation or spec.load_balancer_ip),
         asked_in_spec=not asked_in_annotation,
         sharing_key=_pool_annotation(annotations, "allow-shared-ip"),
+        use_node_addresses=annotations.get(names.USE_NODE_ADDRESSES, "").lower() == "true",
+        retains_address=annotations.get(names.RETAIN_ADDRESS, "").lower() != "false",
         problem="; ".join(settings.problems),
         deleting=metadata.deletion_timestamp is not None,
         finalizers=tuple(name for name in metadata.finalizers or () if name in names.SERVICELB_FINALIZERS),
@@ -91,6 +97,7 @@ def service(source: wire.Service) -> Service:
         has_hostname=any(entry.hostname for entry in ingress),
         status_writer=_status_writer(metadata),
         condition=_serving_condition(status),
+        assignments=_assignments(status),
     )
 
 
@@ -126,6 +133,13 @@ def _serving_condition(status: wire.ServiceStatus) -> Condition | None:
     for condition in status.conditions or ():
         if condition.type == names.SERVING_CONDITION:
             return Condition(intern(condition.status), intern(condition.reason), intern(condition.message))
+    return None
+
+
+def _assignments(status: wire.ServiceStatus) -> tuple[Assignment, ...] | None:
+    for condition in status.conditions or ():
+        if condition.type == names.POOL_CONDITION:
+            return assignments.decode(condition.message)
     return None
 
 

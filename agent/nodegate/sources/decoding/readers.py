@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nodegate.model import kinds
 from nodegate.model.objects import Object
 
-from . import read_core, read_policy, read_service, wire
+from . import read_core, read_policy, read_pool, read_service, wire
 
 
 class Reader(NamedTuple):
@@ -21,5 +21,6 @@ READERS = {
     kinds.POLICY: Reader(wire.Policy, read_policy.policy),
     kinds.SERVICE: Reader(wire.Service, read_service.service),
     kinds.SLICE: Reader(wire.Slice, read_core.endpoint_slice),
+    kinds.POOL: Reader(wire.Pool, read_pool.pool),
     kinds.LEASE: Reader(wire.Lease, read_core.lease),
 }

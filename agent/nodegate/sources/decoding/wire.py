@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from nodegate.model.assignment import Mode
 from nodegate.model.objects import MAX_PORT
 
 PortNumber = Annotated[int, Meta(ge=0, le=MAX_PORT)]
@@ -126,13 +127,13 @@ class Node(Object):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
-class Expression(Wire):
+class Expression(Wire, omit_defaults=True):
     key: str
     operator: str
     values: list[str] | None = None
 
 
-class Selector(Wire):
+class Selector(Wire, omit_defaults=True):
     match_labels: dict[str, str] | None = None
     match_expressions: list[Expression] | None = None
 
@@ -263,6 +264,39 @@ class Slice(Object):
     address_type: str = ""
     endpoints: list[Endpoint] | None = None
     ports: list[SlicePort] | None = None
+
+
+class PoolSpec(Wire):
+    addresses: list[str]
+    auto_assign: bool = True
+    avoid_buggy_ips: bool = field(name="avoidBuggyIPs", default=False)
+    priority: int | None = None
+    modes: list[Mode] | None = None
+    interfaces: list[str] | None = None
+    node_selectors: list[Selector] | None = None
+    namespace_selectors: list[Selector] | None = None
+    service_selectors: list[Selector] | None = None
+
+
+class ObservedCondition(Condition):
+    observed_generation: int = 0
+
+
+class PoolStatus(Wire):
+    used: int = 0
+    free: int = 0
+    free_ipv4: int = field(name="freeIPv4", default=0)
+    conditions: list[ObservedCondition] | None = None
+
+
+class PoolMetadata(Metadata):
+    generation: int = 0
+
+
+class Pool(Object):
+    metadata: PoolMetadata = field(default_factory=PoolMetadata)
+    spec: PoolSpec = field(default_factory=lambda: PoolSpec(addresses=[]))
+    status: PoolStatus = field(default_factory=PoolStatus)
 
 
 class LeaseSpec(Wire):

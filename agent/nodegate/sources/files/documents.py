@@ -1,7 +1,9 @@
 """Reads one manifest file. An error names the file and the line."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from nodegate.model.errors import Problem
 from nodegate.sources.decoding.yaml_values import YamlError, parse_documents
@@ -20,30 +22,46 @@ _PASTING_DAMAGE = {
 
 
 def read_file(path: Path) -> list[Entry]:
-    try:
-        # Without O_NONBLOCK, a named pipe with no writer would stop the agent.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1) or b""
-    except OSError as error:
-        raise Problem(f"{path}: {error.strerror}") from error
-    return read_bytes(data, str(path))
+    return read_bytes(_contents(path), str(path))
 
 
 def read_bytes(data: bytes, name: str) -> list[Entry]:
+    entries: list[Entry] = []
+    for line, document in _documents_in(data, name):
+        try:
+            entries += entries_in(document, line)
+        except ValueError as error:
+            raise Problem(f"{name}:{line}: {error}{_hints(data)}") from error
+    return entries
+
+
+def read_documents(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield each document as plain values, with its first line. Those before a syntax error are still yielded."""
+    return _documents_in(_contents(path), str(path))
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        # Without O_NONBLOCK, a named pipe with no writer would stop the agent.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(MAX_FILE_BYTES + 1) or b""
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}") from error
+
+
+def _documents_in(data: bytes, name: str) -> Iterator[tuple[int, Any]]:
     if len(data) > MAX_FILE_BYTES:
         raise Problem(f"{name}: larger than {MAX_FILE_BYTES >> 20} MiB; split it")
     if not data:
         raise Problem(f"{name}:1: the file is empty, as a half-written one is; remove it, or put a comment in it")
-    entries: list[Entry] = []
     line = 1
     try:
         for line, document in parse_documents(data):
-            entries += entries_in(document, line)
+            yield line, document
     except YamlError as error:
         raise Problem(f"{name}:{error.line}: {error.problem}{_hints(data)}") from error
     except ValueError as error:
         raise Problem(f"{name}:{line}: {error}{_hints(data)}") from error
-    return entries
 
 
 def _hints(data: bytes) -> str:

@@ -12,12 +12,14 @@ import msgspec
 from nodegate.model import kinds
 from nodegate.model.objects import Labels, Object
 from nodegate.model.policy import Policy
+from nodegate.model.pools import Pool
 from nodegate.sources.decoding import wire
 from nodegate.sources.decoding.readers import READERS
 
 from . import strict
 
 _KINDS = {kind.name: kind for kind in kinds.WATCHED}
+_STRICT_SPECS: dict[kinds.Kind, type[wire.Wire]] = {kinds.POLICY: wire.PolicySpec, kinds.POOL: wire.PoolSpec}
 # For each kind of workload, the fields that lead to its pod template.
 _TEMPLATE_PATHS = {
     "Deployment": ("spec", "template"),
@@ -86,13 +88,15 @@ def _kind_meant(kind: str) -> str | None:
 
 def _entry(kind: kinds.Kind, document: dict[str, Any], line: int) -> Entry:
     try:
-        if kind is kinds.POLICY:
-            strict.check_policy(document)
-        source = msgspec.convert(_without_nulls(document), READERS[kind].wire_type)
+        if kind in _STRICT_SPECS:
+            strict.check_fields(document, _STRICT_SPECS[kind])
+        source = msgspec.convert(without_nulls(document), READERS[kind].wire_type)
         _complete_metadata(kind, source.metadata)
         value = READERS[kind].read(source)
-        if isinstance(value, Policy) and value.problem:
+        if isinstance(value, Policy | Pool) and value.problem:
             raise ValueError(value.problem)
+        if isinstance(value, Pool) and value.bad_ranges:
+            raise ValueError(value.bad_ranges[0])
     except (ValueError, msgspec.ValidationError) as error:
         metadata = document.get("metadata")
         name = metadata.get("name", "") if isinstance(metadata, dict) else ""
@@ -101,15 +105,15 @@ def _entry(kind: kinds.Kind, document: dict[str, Any], line: int) -> Entry:
     return Entry(kind, value, line, selector)
 
 
-def _without_nulls(value: Any, field_name: str = "") -> Any:
+def without_nulls(value: Any, field_name: str = "") -> Any:
     """To the API server a null field is an absent one, and a null label an empty one."""
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
+        return [without_nulls(item) for item in value]
     if not isinstance(value, dict):
         return value
     if field_name in ("labels", "matchLabels"):
         return {key: "" if label is None else label for key, label in value.items()}
-    return {key: _without_nulls(field, key) for key, field in value.items() if field is not None}
+    return {key: without_nulls(field, key) for key, field in value.items() if field is not None}
 
 
 def _complete_metadata(kind: kinds.Kind, metadata: wire.Metadata) -> None:

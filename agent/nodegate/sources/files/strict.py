@@ -1,4 +1,4 @@
-"""Finds misspelt fields in a policy. Ignoring one would widen the policy, or put it in another namespace."""
+"""Finds misspelt fields in a policy or a pool. Ignoring one would widen it, or put it in another namespace."""
 
 import difflib
 from collections.abc import Iterable
@@ -29,18 +29,18 @@ _METADATA_FIELDS = (
 )
 
 
-def check_policy(document: dict[str, Any]) -> None:
+def check_fields(document: dict[str, Any], spec_type: type[wire.Wire]) -> None:
     _check_keys(document, _TOP_FIELDS, "")
     if isinstance(document.get("metadata"), dict):
         _check_keys(document["metadata"], _METADATA_FIELDS, "metadata.")
     if document.get("spec") is None:
         raise ValueError("it has no spec")
-    _check(document["spec"], _spec_type(), "spec")
+    _check(document["spec"], _describe(spec_type), "spec")
 
 
 @cache
-def _spec_type() -> types.Type:
-    return types.type_info(wire.PolicySpec)
+def _describe(spec_type: type[wire.Wire]) -> types.Type:
+    return types.type_info(spec_type)
 
 
 def _check(value: Any, expected: types.Type, path: str) -> None:
