@@ -10,7 +10,7 @@ from nodegate import __version__
 from nodegate.model.errors import Problem, printable
 from nodegate_dataplane.errors import KernelError
 
-from . import agent, demo, doctor, drops, explain, klipper, matrix, status, uninstall
+from . import agent, demo, doctor, drops, explain, import_metallb, klipper, matrix, status, uninstall
 
 _ERROR_EXIT_CODE = 2
 
@@ -50,6 +50,7 @@ main.add_command(demo.demo)
 main.add_command(doctor.doctor)
 main.add_command(drops.drops)
 main.add_command(explain.explain)
+main.add_command(import_metallb.import_group)
 main.add_command(klipper.klipper)
 main.add_command(matrix.matrix)
 main.add_command(status.status)
