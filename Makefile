@@ -11,7 +11,7 @@ E2E_PACKAGES := containerd runc buildah busybox-static systemd-container
 # The release that the upgrade test starts from: 0.1.0.
 OLD_RELEASE := ff061683cacbaca7682c16f10a56cfca951be76f
 
-.PHONY: demo test lint unit integration e2e bench soak fuzz venv dev lab image image-klipper image-fast-path lock
+.PHONY: demo test lint unit integration e2e bench soak chaos metallb fuzz venv dev lab image image-klipper image-fast-path lock
 
 demo: venv
 	@$(BIN)/nodegate demo
@@ -41,6 +41,13 @@ bench: lab
 
 soak: lab
 	$(ISOLATED) $(BIN)/python -m integration.soak $(ARGS)
+
+chaos: lab
+	$(ISOLATED) $(BIN)/python -m integration.chaos $(ARGS)
+
+metallb: lab
+	scripts/build-metallb.sh .tools/metallb
+	METALLB_BIN=.tools/metallb $(ISOLATED) $(BIN)/pytest -s --show-capture=no integration/loadbalancer/test_metallb_move.py
 
 fuzz: dev
 	$(BIN)/pip install --quiet atheris
