@@ -112,3 +112,16 @@ def test_without_permission_nothing_is_printed(cluster):
     result = run_import(cluster, token="nobody")
     assert (result.returncode, result.stdout) == (2, "")
     assert "ipaddresspools" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("address", "said"), [("10.9.9.9", "would be served on the nodes' addresses"), ("192.0.2.7", "would give it")]
+)
+def test_a_pending_service_that_would_get_an_address_is_named(cluster, address, said):
+    body = objects.service(cluster.key("pending"), 80, families=["IPv4"], loadBalancerIP=address)
+    service = cluster.api.create(body)
+    try:
+        (line,) = (line for line in run_import(cluster).stderr.splitlines() if cluster.key("pending") in line)
+    finally:
+        cluster.api.delete(service)
+    assert line.startswith("wider") and said in line

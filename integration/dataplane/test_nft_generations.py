@@ -20,6 +20,7 @@ from integration.lab.programs import (
 from integration.lab.workload import ADDRESS_POOL, Workload
 from nodegate.demo.netns import Netns
 
+ON_AN_ABSENT_INTERFACE = 'table netdev t { chain c { type filter hook ingress device "absent" priority 0; }; }'
 LAB = {"flags": (ADDRESS_POOL,)}
 
 
@@ -94,6 +95,9 @@ def test_a_saved_ruleset_that_contains_our_tables_loads_at_boot(lab, generation)
         workload.assert_serves_and_enforces()
         for node, host in itertools.product(lab.nodes, GENERATIONS):
             with contextlib.closing(Netns()) as rebooted:
+                # An older kernel hooks a chain only to an interface that exists.
+                if rebooted.attempt(host.nft, "-c", "-f", "-", input=ON_AN_ABSENT_INTERFACE).returncode:
+                    rebooted.ip("link add eth0 type bridge")
                 rebooted.run(host.nft, "-f", "-", input=node.run(host.nft, "list ruleset"))
 
 

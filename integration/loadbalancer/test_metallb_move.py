@@ -74,6 +74,9 @@ def test_every_service_keeps_its_address_and_its_clients_on_the_way_there_and_ba
             speakers.enter_context(others.speakers(list(names)))
             lab.restart_agents("--load-balancer=on", "--own-class-only=on")
             eventually(lambda: [node.run("nft", "list tables netdev") for node in lab.nodes], ["", ""])
+            eventually(
+                lambda: [lab.condition(service)["type"] for service, _ in given], ["nodegate.dev/AddressPool"] * 2
+            )
             with others.controller(given):
                 time.sleep(2)
                 assert [len(found) for found in holders_of_all(lab, names).values()] == [1, 1, 1]

@@ -156,6 +156,25 @@ def test_a_service_keeps_its_address_until_the_one_that_it_asks_for_is_secured()
     assert (grant.addresses, grant.leaving[0].address) == (("10.0.0.2",), "10.0.0.1")
 
 
+def test_a_service_does_not_leave_its_address_early_for_a_sharer_or_for_one_that_waits():
+    blocker = replace(asking("blocker"), ingress=("10.0.0.2",))
+    mover = replace(asking("mover", loadBalancerIPs="10.0.0.2", allow_shared_ip="k"), ingress=("10.0.0.1",))
+    sharer = replace(asking("sharer", 81, loadBalancerIPs="10.0.0.1", allow_shared_ip="k"), ingress=("10.0.0.1",))
+    for other in (sharer, asking("waiter", loadBalancerIPs="10.0.0.1")):
+        assert grants([blocker, mover, other])["n/mover"].addresses == ("10.0.0.1",)
+
+
+def test_the_service_that_drops_its_sharing_key_leaves_even_if_it_is_the_older():
+    recorded = {
+        "ingress": ("10.0.0.1",),
+        "assignments": (Assignment("10.0.0.1", "a", Announcement(), sharing_key="k"),),
+    }
+    old = replace(asking("old", 81), created="2020", **recorded)
+    young = replace(asking("young", allow_shared_ip="k"), created="2021", **recorded)
+    given_out = grants([old, young])
+    assert (given_out["n/young"].addresses, given_out["n/old"].addresses) == (("10.0.0.1",), ("10.0.0.2",))
+
+
 def test_two_services_can_swap_their_addresses():
     one = replace(asking("one", loadBalancerIPs="10.0.0.2"), ingress=("10.0.0.1",))
     other = replace(asking("other", loadBalancerIPs="10.0.0.1"), ingress=("10.0.0.2",))

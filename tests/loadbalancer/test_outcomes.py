@@ -70,6 +70,10 @@ def test_an_address_is_published_once_vacant_and_serving_once_held():
     assert event.message == f"{FIRST} is held by node n1 on interface wlan0, because node n2 stopped answering"
     assert leader.write().events == ()
 
+    # n2 had never heard n1's heartbeat, and takes its release for silence.
+    leader.hear(n1={}, n2={FIRST: Standing(Layer2.HOLDING, interface="eth0", since=3, cause=Cause.SILENT)})
+    assert leader.write().events[0].message.endswith("because node n1 gave it up")
+
 
 def test_a_taken_address_is_skipped_and_offered_again_only_much_later():
     leader = Leader()

@@ -216,7 +216,7 @@ class Leader:
                 self._standing_by.add(service.key)
                 message = f"nodegate stands by, because {why}"
                 await self._record_event(service, EventReason.STANDING_BY, message, warning=False)
-        elif (is_ours and service.finalizers) or (service.condition and not service.is_load_balancer):
+        elif (is_ours and service.finalizers) or (not is_ours and status_patch.has_leftovers(service)):
             await self._write(service, None)
 
     async def _write_if_needed(

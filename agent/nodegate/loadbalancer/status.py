@@ -98,7 +98,8 @@ class StatusPlanner:
             else:
                 awaits_report = True
         has_conflict = any(absent.reason is Reason.PORT_CONFLICT for absent in left_out)
-        if awaits_report and not serving and not service.ingress and not has_conflict:
+        is_new_to_nodes = not service.ingress or service.assignments is not None
+        if awaits_report and not serving and is_new_to_nodes and not has_conflict:
             return None
         ingress: list[str] = []
         for version in service.families:

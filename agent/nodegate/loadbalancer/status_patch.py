@@ -13,11 +13,18 @@ from nodegate.sources.decoding import assignments, wire
 from .status import Status
 
 
+def has_leftovers(service: Service) -> bool:
+    """For a Service that we do not serve. A LoadBalancer keeps the record of its virtual IPs, in case it comes back."""
+    return service.condition is not None or (service.assignments is not None and not service.is_load_balancer)
+
+
 async def write(api: Api, service: Service, resource_version: int, status: Status | None) -> bytes:
     """Write a status and drop ServiceLB's finalizers; with no status, take our conditions away. Return the Service."""
     path = f"{kinds.SERVICE.path(service.namespace, service.name)}/status"
     metadata: dict[str, Any] = {"resourceVersion": str(resource_version)}
-    if service.finalizers:
+    # Where another controller serves it now, ServiceLB's finalizers may be in use again.
+    is_handed_over = not status and service.is_load_balancer and not service.deleting
+    if service.finalizers and not is_handed_over:
         metadata["$deleteFromPrimitiveList/finalizers"] = service.finalizers
     patch: dict[str, Any] = {}
     if status:
@@ -26,8 +33,10 @@ async def write(api: Api, service: Service, resource_version: int, status: Statu
         patch = {"loadBalancer": {"ingress": ingress or None}, "conditions": conditions}
         if ingress and status.ingress == service.ingress and service.status_writer != names.FIELD_MANAGER:
             metadata["resourceVersion"] = await _become_field_manager(api, path, service, resource_version, ingress)
-    elif service.condition:
-        patch = {"conditions": [_deletion(names.SERVING_CONDITION), _deletion(names.POOL_CONDITION)]}
+    elif has_leftovers(service):
+        patch = {"conditions": [_deletion(names.SERVING_CONDITION)]}
+        if not service.is_load_balancer:
+            patch["conditions"].append(_deletion(names.POOL_CONDITION))
     return await api.call("PATCH", path, {"metadata": metadata, "status": patch}, STRATEGIC)
 
 

@@ -1,6 +1,6 @@
 """What will differ because of how the agent treats the printed pools, and which Services that touches."""
 
-from nodegate.model import names
+from nodegate.model import names, nets
 from nodegate.model.assignment import Mode
 
 from . import selectors
@@ -41,7 +41,7 @@ def report(pools: list[AddressPool], facts: ClusterFacts, findings: Findings) ->
             Level.DIFFERS,
             "",
             "no Service was checked. Read from a cluster, the import names those that would lose their address, "
-            "and those with a loadBalancerClass that nodegate does not serve",
+            "pending ones that would be served, and those with a loadBalancerClass that nodegate does not serve",
         )
 
 
@@ -104,8 +104,27 @@ def _report_service(
                 findings.add(Level.NARROWER, subject, text)
     if service.address_pool and all(pool.name != service.address_pool for pool, _ in pools):
         findings.add(Level.DIFFERS, subject, f"it asks for the pool {service.address_pool}, which is not printed")
+    if not service.ingress and service.asked_addresses:
+        _report_pending_request(candidate, pools, findings)
     asks = service.address_pool or service.asked_addresses
     may_draw = any(pool.auto_assign and pool.admits(candidate) for pool, _ in pools)
     if not (keeps_an_address or asks or may_draw):
         text = "no auto-assigning pool admits it, so it would be served on the nodes' addresses"
         findings.add(Level.WIDER, subject, f"{text}. {_HOW_TO_STAY_OFF_THE_NODES}")
+
+
+def _report_pending_request(candidate: LabelledService, pools: list[AddressPool], findings: Findings) -> None:
+    """MetalLB has refused the address that this Service asks for, and nodegate is more lenient."""
+    service, subject = candidate.service, f"Service {candidate.service.key}"
+    asked = service.asked_addresses[0]
+    try:
+        is_offered = any(pool.offers(nets.canonical(asked)) and pool.admits(candidate) for pool, _ in pools)
+    except ValueError:
+        is_offered = False
+    if is_offered:
+        findings.add(Level.WIDER, subject, f"it is pending, and nodegate would give it {asked} if that is free")
+    elif service.asked_in_spec and not service.address_pool:
+        text = (
+            f"it is pending, and may not have its loadBalancerIP {asked}, so it would be served on the nodes' addresses"
+        )
+        findings.add(Level.WIDER, subject, f"{text}. To prevent that, have it ask for a pool")

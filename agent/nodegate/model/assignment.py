@@ -49,3 +49,4 @@ class Assignment(NamedTuple):
     holder: str = ""
     interface: str = ""
     routers: tuple[str, ...] = ()
+    sharing_key: str = ""  # The Service's, when this was last written.

@@ -20,8 +20,7 @@ class Collector(registry.Collector):
     def collect(self) -> Iterator[Metric]:
         state = self._read_state()
         yield from self._gauges(state)
-        if state.leader in (None, self._plan.settings.node):  # They are the whole cluster's, so one agent has them.
-            yield from self._pool_gauges()
+        yield from self._pool_gauges(is_leader=state.leader in (None, self._plan.settings.node))
 
         packets, flows = state.fast_path_carried or (0, 0)
         yield CounterMetricFamily("nodegate_fast_path_packets", "Packets that the fast path carried.", packets)
@@ -42,17 +41,20 @@ class Collector(registry.Collector):
         yield _counter("drops", "Packets denied, or in audit mode let through.", "cause", drops)
         yield _counter("service_connections", "New connections.", "service", connections)
 
-    def _pool_gauges(self) -> Iterator[Metric]:
+    def _pool_gauges(self, *, is_leader: bool) -> Iterator[Metric]:
+        """They are the whole cluster's, so only the leader gives them values."""
         used = GaugeMetricFamily("nodegate_pool_used", "Addresses that Services have.", labels=["pool", "family"])
         free = GaugeMetricFamily("nodegate_pool_free", "Addresses left to give out.", labels=["pool", "family"])
-        for name, by_version in virtual_ips.pool_usage(self._plan).items():
+        usages = virtual_ips.pool_usage(self._plan) if is_leader else {}
+        for name, by_version in usages.items():
             for version, usage in by_version.items():
                 used.add_metric([name, f"IPv{version}"], usage.used)
                 free.add_metric([name, f"IPv{version}"], usage.free)
         served = GaugeMetricFamily(
             "nodegate_address_served", "Whether a node announces it.", labels=["address", "service"]
         )
-        for virtual_ip in virtual_ips.published(self._plan):
+        published = virtual_ips.published(self._plan) if is_leader else []
+        for virtual_ip in published:
             served.add_metric([virtual_ip.assignment.address, virtual_ip.service], virtual_ip.is_served)
         yield from (used, free, served)
 

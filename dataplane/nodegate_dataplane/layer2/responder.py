@@ -156,7 +156,8 @@ class Responder:
         sender, target, spare = "@nh,64,80", "@nh,144,80", "@ll,0,80"
         swap = f"{spare} set {target} {target} set {sender} {sender} set {spare}"
         reply = f"arp operation set reply arp saddr ether set {mac}"
-        send_back = f'ether daddr set arp daddr ether ether saddr set {mac} fwd to "{self._link.name}"'
+        # By name, nft could not load a saved ruleset before the interface exists.
+        send_back = f"ether daddr set arp daddr ether ether saddr set {mac} fwd to iif"
         arp = ("arp daddr ip @evicted4 drop", f"{is_question} {swap} {reply} {send_back}")
         yield Chain("answer_arp", arp, family=_FAMILY)
 

@@ -63,6 +63,14 @@ class _Request(NamedTuple):
     named_addresses: dict[int, str]
     refusal: Refusal | None = None
 
+    @property
+    def has_new_sharing_key(self) -> bool:
+        return any(assignment.sharing_key != self.service.sharing_key for assignment in self.shown)
+
+    @property
+    def is_leaving(self) -> bool:
+        return not all(map(self.wants, self.shown))
+
     def wants(self, assignment: Assignment) -> bool:
         if self.refusal:
             return True
@@ -75,10 +83,11 @@ def allocate(catalog: Catalog, asking: Iterable[Service], occupied: Occupied) ->
     """Return a grant for each asking Service's key."""
     allocation = _Allocation(catalog, occupied)
     requests = [_read_request(catalog, service) for service in sorted(asking, key=lambda service: service.age_order)]
-    for request in requests:
+    # Where two may no longer share an address, the one whose owner has changed its key leaves.
+    for request in sorted(requests, key=lambda request: request.has_new_sharing_key):
         allocation.keep(request, request.shown)
-    # An address that another Service names is left at once, or two Services could never swap theirs.
-    named = {address for request in requests for address in request.named_addresses.values()}
+    # An address is left at once if a Service that is leaving its own names it, or two could never swap theirs.
+    named = {address for request in requests if request.is_leaving for address in request.named_addresses.values()}
     for request in requests:
         allocation.keep_for_now(
             request, [assignment for assignment in request.shown if assignment.address not in named]
@@ -200,7 +209,11 @@ class _Allocation:
                 assignments = assignments | found
                 for assignment in found.values():
                     self._take(service, assignment.address)
-        in_order = tuple(assignments[version] for version in service.families if version in assignments)
+        in_order = tuple(
+            assignments[version]._replace(sharing_key=service.sharing_key)
+            for version in service.families
+            if version in assignments
+        )
         return Grant(in_order, refusal, tuple(leaving.values()))
 
     def _find_missing(self, request: _Request, kept: _ByVersion) -> _ByVersion:

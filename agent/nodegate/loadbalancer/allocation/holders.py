@@ -116,7 +116,9 @@ class Holders:
 
     def why_left(self, former_node: str, new_holder: str = "") -> str:
         """Why a node no longer announces the address, in words for people."""
-        cause = self._live[new_holder].cause if new_holder else None
+        # A node that has reported its release was well. Of any other, the new holder has seen more than we have.
+        has_released = self._standings.get(former_node, Standing()).layer2 is not Layer2.HOLDING
+        cause = self._live[new_holder].cause if new_holder and not has_released else None
         if cause and cause is not Cause.RELEASED:
             return _CAUSES[cause].format(former_node)
         node = self._cluster.nodes.get(former_node)

@@ -21,6 +21,7 @@ class _Entry(wire.Wire, omit_defaults=True):
     holder: str = ""
     interface: str = ""
     routers: tuple[str, ...] = ()
+    sharing_key: str = ""
 
 
 def encode(assignments: Iterable[Assignment]) -> str:
@@ -48,6 +49,7 @@ def _entry(assignment: Assignment) -> _Entry:
         holder=assignment.holder,
         interface=assignment.interface,
         routers=assignment.routers,
+        sharing_key=assignment.sharing_key,
     )
 
 
@@ -61,4 +63,5 @@ def _assignment(entry: _Entry) -> Assignment:
         holder=entry.holder,
         interface=entry.interface,
         routers=entry.routers,
+        sharing_key=entry.sharing_key,
     )
