@@ -69,6 +69,7 @@ FAULTS = {
     "did you mean matchLabels": POLICY.replace("matchLabels", "matchLabel"),
     "did you mean namespace": POLICY.replace("namespace:", "namespce:"),
     "did you mean NetworkPolicy": POLICY.replace("NetworkPolicy", "Networkpolicy"),
+    "did you mean AddressPool": "apiVersion: nodegate.dev/v1alpha1\nkind: Addresspool\nmetadata: {name: lan}\n",
     "did you mean List": "kind: list\nitems: []\n",
     "non-breaking spaces": POLICY.replace("podSelector:\n", "podSelector:\xc2\xa0\n"),
     "appears twice": POLICY.replace("---\n", ""),

@@ -64,7 +64,7 @@ def entries_in(document: Any, line: int, implied_kind: str = "") -> Iterator[Ent
         yield _entry(_KINDS[kind], document, line)
     elif kind in _TEMPLATE_PATHS:
         yield _template_entry(document, _TEMPLATE_PATHS[kind], line)
-    elif _is_built_in(group):
+    elif _is_built_in(group) or group == kinds.POOL.group:
         meant = _kind_meant(kind)
         if meant and meant != kind:
             raise ValueError(f"unknown kind {kind!r}; did you mean {meant}?")
