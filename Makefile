@@ -11,7 +11,7 @@ E2E_PACKAGES := containerd runc buildah busybox-static systemd-container
 # The release that the upgrade test starts from: 0.1.0.
 OLD_RELEASE := ff061683cacbaca7682c16f10a56cfca951be76f
 
-.PHONY: demo test lint unit integration e2e bench soak chaos metallb fuzz venv dev lab image image-klipper image-fast-path lock
+.PHONY: demo test lint unit integration e2e kernels bench soak chaos metallb fuzz venv dev lab image image-klipper image-fast-path lock
 
 demo: venv
 	@$(BIN)/nodegate demo
@@ -35,6 +35,9 @@ e2e: lab
 	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
 	$(ISOLATED) $(BIN)/pytest --timeout 900 -x e2e $(ARGS)
 	scripts/check-install.sh
+
+kernels: lab
+	$(BIN)/python -m kernels $(ARGS)
 
 bench: lab
 	$(ISOLATED) $(BIN)/python -m bench $(ARGS)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from nodegate.sources.api.client import Api
 
-from . import agent_checks, cluster_checks, firewall_checks, guard_checks, node_checks
+from . import agent_checks, cluster_checks, firewall_checks, guard_checks, kernel_checks, node_checks
 from .facts import Facts
 from .finding import Finding
 
@@ -18,9 +18,9 @@ type ClusterCheck = Callable[[Facts, Api], Awaitable[Finding]]
 NODE_CHECKS: list[NodeCheck] = [
     agent_checks.readiness,
     guard_checks.flush_guard,
-    node_checks.kernel,
-    node_checks.bridge_netfilter,
-    node_checks.forwarding,
+    kernel_checks.kernel,
+    kernel_checks.bridge_netfilter,
+    kernel_checks.forwarding,
     node_checks.plugin,
     node_checks.servicelb,
     node_checks.kube_router,
