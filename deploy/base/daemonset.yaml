@@ -29,6 +29,7 @@ spec:
             - name: NODEGATE_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: NODEGATE_HTTP_ADDRESS, value: ":9780"}
+            - {name: NODEGATE_LIB_DIR, value: /var/lib/nodegate}
           ports: [{name: metrics, containerPort: 9780}]
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: 9780, path: /readyz}
@@ -45,10 +46,14 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             seccompProfile: {type: RuntimeDefault}
+            # Under SELinux an ordinary container may not write to the host's folders. Elsewhere this is ignored.
+            seLinuxOptions: {type: spc_t}
             # NET_RAW is for ARP, neighbour discovery and iptables-legacy.
             capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
           volumeMounts:
             - {name: run, mountPath: /run/nodegate}
+            # For a copy of nodegate-unchain that outlasts the CNI folders.
+            - {name: lib, mountPath: /var/lib/nodegate}
             - {name: cni-cache, mountPath: /var/lib/cni, readOnly: true}
             # For a saved ruleset that holds our tables, and for the version of the host's nft.
             - {name: host-etc, mountPath: /host/etc, readOnly: true}
@@ -57,6 +62,7 @@ spec:
             - {name: host-net-sysctls, mountPath: /host/proc/sys/net}
       volumes:
         - {name: run, hostPath: {path: /run/nodegate, type: DirectoryOrCreate}}
+        - {name: lib, hostPath: {path: /var/lib/nodegate, type: DirectoryOrCreate}}
         - {name: cni-cache, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
         - {name: host-net-sysctls, hostPath: {path: /proc/sys/net}}
         - {name: host-etc, hostPath: {path: /etc, type: Directory}}

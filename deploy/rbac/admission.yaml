@@ -10,7 +10,9 @@ spec:
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
   matchConditions:
     - name: agents
-      expression: request.userInfo.username.matches('^system:serviceaccount:kube-system:nodegate(-host)?$')
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:kube-system:nodegate' ||
+        request.userInfo.username == 'system:serviceaccount:kube-system:nodegate-host'
   variables:
     - {name: resource, expression: request.resource.resource}
     - {name: new, expression: dyn(object)}
@@ -18,7 +20,7 @@ spec:
     # The token of an agent that systemd runs is bound to no node.
     - name: onOwnNode
       expression: >-
-        request.userInfo.username.endsWith('-host') ||
+        request.userInfo.username == 'system:serviceaccount:kube-system:nodegate-host' ||
         [variables.resource == 'pods' ? variables.old.spec.?nodeName.orValue('') : request.name] ==
         request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])
     - {name: newFinalizers, expression: "variables.new.metadata.?finalizers.orValue([])"}
@@ -34,19 +36,19 @@ spec:
         ['labels', 'annotations', 'ownerReferences'].all(k, variables.new.metadata[?k] == variables.old.metadata[?k]) &&
         variables.newFinalizers.all(f, f in variables.oldFinalizers) &&
         variables.oldFinalizers.all(f, f in variables.newFinalizers || variables.resource == 'services' &&
-          f in ['service.kubernetes.io/load-balancer-cleanup', 'svccontroller.k3s.cattle.io/daemonset'])
+        f in ['service.kubernetes.io/load-balancer-cleanup', 'svccontroller.k3s.cattle.io/daemonset'])
     - message: an agent may change only the condition nodegate.dev/addresses of a pod
       expression: >-
         variables.resource != 'pods' ||
         [variables.new.status, variables.old.status].all(status, status.all(k,
-          k == 'conditions' || variables.new.status[?k] == variables.old.status[?k])) &&
+        k == 'conditions' || variables.new.status[?k] == variables.old.status[?k])) &&
         variables.new.status.?conditions.orValue([]).filter(c, c.type != 'nodegate.dev/addresses') ==
         variables.old.status.?conditions.orValue([]).filter(c, c.type != 'nodegate.dev/addresses')
     - message: an agent may only remove the taint nodegate.dev/not-ready from a node
       expression: >-
         variables.resource != 'nodes' ||
         [variables.new.spec, variables.old.spec].all(spec, spec.all(k,
-          k == 'taints' || variables.new.spec[?k] == variables.old.spec[?k])) &&
+        k == 'taints' || variables.new.spec[?k] == variables.old.spec[?k])) &&
         variables.new.spec.?taints.orValue([]) ==
         variables.old.spec.?taints.orValue([]).filter(t, t.key != 'nodegate.dev/not-ready')
 ---

@@ -10,7 +10,7 @@ from nodegate import __version__
 from nodegate.model.errors import Problem, printable
 from nodegate_dataplane.errors import KernelError
 
-from . import agent, demo, doctor, drops, explain, import_metallb, klipper, matrix, status, uninstall
+from . import agent, chart_hook, demo, doctor, drops, explain, import_metallb, klipper, matrix, status, uninstall
 
 _ERROR_EXIT_CODE = 2
 
@@ -46,6 +46,7 @@ def main() -> None:
 
 
 main.add_command(agent.agent)
+main.add_command(chart_hook.chart_hook)
 main.add_command(demo.demo)
 main.add_command(doctor.doctor)
 main.add_command(drops.drops)

@@ -1,0 +1,56 @@
+{{/* A hook's metadata, as one line of YAML. It takes a dict of `root`, `task` (which ends the name), `event` and
+     `weight`, and `clusterWide` for an object that has no namespace. */}}
+{{- define "nodegate.hookMetadata" -}}
+{{- $annotations := dict "helm.sh/hook" .event "helm.sh/hook-weight" (toString .weight) -}}
+{{- $_ := set $annotations "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" -}}
+{{- $_ := set $annotations "helm.sh/hook-output-log-policy" "hook-succeeded,hook-failed" -}}
+{{- $metadata := dict "name" (printf "%s-%s" (include "nodegate.name" .root) .task) "annotations" $annotations -}}
+{{- $_ := set $metadata "labels" (include "nodegate.hookLabels" .root | fromJson) -}}
+{{- if not .clusterWide -}}
+  {{- $_ := set $metadata "namespace" .root.Release.Namespace -}}
+{{- end -}}
+{{- toJson $metadata -}}
+{{- end }}
+
+{{/* A hook's pod must not have the agents' name label, or their DaemonSet would claim it. */}}
+{{- define "nodegate.hookLabels" -}}
+{{- merge (dict "app.kubernetes.io/name" "nodegate-hook") (include "nodegate.labels" . | fromJson) | toJson -}}
+{{- end }}
+
+{{/* A hook must not depend on a registry where the node has the image. */}}
+{{- define "nodegate.hookPullPolicy" -}}
+{{- ternary "Never" "IfNotPresent" (eq .Values.image.pullPolicy "Never") -}}
+{{- end }}
+
+{{/* The settings of a container that only talks to the API server. */}}
+{{- define "nodegate.hookClient" -}}
+image: {{ include "nodegate.image" . | quote }}
+imagePullPolicy: {{ include "nodegate.hookPullPolicy" . }}
+{{- with include "nodegate.commonEnv" . }}
+env: {{- . | nindent 2 }}
+{{- end }}
+securityContext:
+  runAsUser: 65534
+  runAsNonRoot: true
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  seccompProfile: {type: RuntimeDefault}
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The `nodes` and `images` of the agents that are ready as this revision is rendered, as JSON. */}}
+{{- define "nodegate.readyAgents" -}}
+{{- $nodes := list -}}
+{{- $images := list -}}
+{{- range $pod := (lookup "v1" "Pod" .Release.Namespace "").items -}}
+  {{- if eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $pod) "nodegate" -}}
+    {{- range dig "status" "conditions" list $pod -}}
+      {{- if and (eq .type "Ready") (eq .status "True") -}}
+        {{- $nodes = append $nodes $pod.spec.nodeName -}}
+        {{- $images = append $images (first $pod.spec.containers).image -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- dict "nodes" (uniq $nodes) "images" (uniq $images) | toJson -}}
+{{- end }}
