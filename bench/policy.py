@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from integration.lab.cluster import Lab
-from nodegate.cni import bundle
+from nodegate.cni import bundle, removal
 from nodegate.demo.traffic import connect
 from tests import objects
 
@@ -43,7 +43,7 @@ def populate(lab, pods, rng):
 
 def install_plugin(lab):
     folder = lab.network.folder / "bin"
-    bundle.install(folder, folder, lab.n1.run_dir)
+    bundle.install(removal.Folders(lab.n1.run_dir, folder, folder, None))
     return folder / "nodegate-cni"
 
 

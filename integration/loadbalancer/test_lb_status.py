@@ -228,9 +228,8 @@ def test_it_stands_by_until_servicelb_goes_and_then_inherits_its_port(lab):
     assert lab.api.get(service) == before
     assert "ServiceLB" in lab.n1.agent.status()["services"][1]["waiting"]
     lab.api.delete(svclb.object)
-    eventually(lambda: answerer(lab.client, N1, 80), "web")
+    eventually(lambda: [answerer(lab.client, address, 80) for address in (N1, N2)], ["web", "web"])
     eventually(lambda: lab.api.get(service)["metadata"]["finalizers"], ["example.com/keep"])
-    assert reaches(lab.client, N2, 80).server == "web"
     lab.api.set_status(lab.n2.object, {"addresses": [{"type": "InternalIP", "address": "192.168.50.99"}]})
     eventually(lambda: lab.published(service), [N1, "192.168.50.99"])
     lab.api.patch(service, {"metadata": {"finalizers": None}})

@@ -113,6 +113,12 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
         return [plugin["type"] for plugin in json.loads(min(conf.glob("*.conflist")).read_text())["plugins"]]
 
     (conf / "10-flannel.conflist").write_text(json.dumps(FLANNEL))
+    eventually(lambda: f"{binaries} lacks flannel, portmap" in node.agent.get("/readyz").body)
+    assert chain() == ["flannel", "portmap"]
+    examined = node.attempt(installed("nodegate"), "doctor", "--cni-conf-dir", conf, "--cni-bin-dir", binaries)
+    assert examined.returncode == 1 and f"{binaries} lacks flannel" in examined.stdout
+    for name in ("flannel", "portmap"):
+        (binaries / name).symlink_to("/var/lib/rancher/k3s/data/absent/bin/cni")  # As our container sees k3s's.
     node.agent.wait_ready()
     (conf / "10-flannel.conflist").write_text(json.dumps(FLANNEL | {"plugins": [{"type": "flannel"}]}))
     eventually(chain, ["flannel", "nodegate-cni"])
@@ -125,7 +131,8 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
     assert "still running" in node.attempt(binaries / "nodegate-unchain").stderr
     node.agent.stop()
     node.run(binaries / "nodegate-unchain")
-    assert chain() == ["flannel"] and not list(binaries.iterdir()) and not list(node.run_dir.iterdir())
+    assert chain() == ["flannel"] and not list(node.run_dir.iterdir())
+    assert sorted(path.name for path in binaries.iterdir()) == ["flannel", "portmap"]
     assert "nodegate" not in node.run("nft", "list", "ruleset")
 
 

@@ -1,10 +1,12 @@
 """From the flags of `nodegate agent` to its settings. No agent runs here."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from nodegate.cli import agent
+from nodegate.observe.doctor import agent_checks, checks
 
 
 @pytest.fixture
@@ -60,3 +62,43 @@ def test_faulty_flags_are_refused(nodegate, started, flags, said):
     done = nodegate("agent", "--node-name", "n1", *flags.split())
     assert done.exit_code == 2 and said in done.output
     assert not started
+
+
+@pytest.mark.parametrize(
+    ("spellings", "is_on"), [(("on", "true", "True", "YES", "1", "on\r"), True), (("off", "false", "No", "0"), False)]
+)
+def test_the_usual_spellings_of_a_boolean_work(nodegate, started, monkeypatch, spellings, is_on):
+    for spelling in spellings:
+        for variable in ("NODEGATE_AUDIT", "NODEGATE_POLICY", "NODEGATE_FLUSH_GUARD"):
+            monkeypatch.setenv(variable, spelling)
+        assert nodegate("agent", "--node-name", "n1").exit_code == 0
+        settings, options = started.pop()
+        assert (settings.audit, settings.policy, options.flush_guard) == (is_on, is_on, "auto" if is_on else "off")
+
+
+def test_a_faulty_variable_is_named(nodegate, started, monkeypatch):
+    monkeypatch.setenv("NODEGATE_IP_MODE", "proxy")
+    monkeypatch.setenv("NODEGATE_AUDIT", "maybe")
+    done = nodegate("agent", "--node-name", "n1")
+    assert (
+        done.exit_code == 2 and "NODEGATE_AUDIT" in done.output and "'maybe' is not one of 'on', 'off'" in done.output
+    )
+    monkeypatch.delenv("NODEGATE_AUDIT")
+    assert nodegate("agent", "--node-name", "n1").exit_code == 0 and started[0][0].proxy_mode
+
+
+def test_an_unknown_variable_is_named_in_the_log_and_by_doctor(nodegate, started, monkeypatch, caplog):
+    monkeypatch.setenv("NODEGATE_ADDRESS_POOLS", "lan=192.0.2.0/28")
+    monkeypatch.setenv("nodegate_audit", "on")
+    # The kubelet sets these for a Service named nodegate or nodegate-metrics.
+    for variable in ("NODEGATE_PORT", "NODEGATE_SERVICE_HOST", "NODEGATE_METRICS_PORT_9780_TCP_ADDR"):
+        monkeypatch.setenv(variable, "x")
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setattr(checks, "NODE_CHECKS", [agent_checks.variables])
+    assert nodegate("agent", "--node-name", "n1").exit_code == 0
+    said = [
+        "NODEGATE_ADDRESS_POOLS is no setting, and is ignored; did you mean NODEGATE_ADDRESS_POOL?",
+        "nodegate_audit is no setting, and is ignored; did you mean NODEGATE_AUDIT?",
+    ]
+    assert caplog.messages == said
+    assert [finding["message"] for finding in json.loads(nodegate("doctor", "-o", "json").output)] == said

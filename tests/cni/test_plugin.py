@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from nodegate.cni import bundle, chaining, plugin
+from nodegate.cni import bundle, chaining, plugin, removal
 
 
 @pytest.fixture(scope="module")
 def launcher(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bin")
-    bundle.install(folder, folder, folder)  # This fails if the removal needs more than the standard library.
+    # This fails if the removal needs more than the standard library.
+    bundle.install(removal.Folders(folder, folder, folder, None))
     return folder / chaining.PLUGIN
 
 

@@ -6,7 +6,6 @@ from nodegate.loadbalancer import report
 from nodegate.loadbalancer.port_claims import claim_ids_on_nodes
 from nodegate.loadbalancer.status import StatusPlanner
 from nodegate.model.settings import Settings
-from nodegate.observe.doctor.facts import disables_network_policy
 from nodegate.plan.node import NodePlan
 from tests import objects, planning
 
@@ -51,9 +50,3 @@ def test_a_strangers_pod_cannot_put_a_service_on_standby():
     assert not plan.balancer.eligibility.standby(service)
     planning.apply(plan, objects.pod("kube-system/svclb", "n1", labels))
     assert plan.balancer.eligibility.standby(service)
-
-
-def test_k3s_flags_are_read_in_each_form():
-    flag = "--disable-network-policy"
-    assert all(map(disables_network_policy, ([flag], [flag, "true"], [f"{flag}=true"], [flag, "--x"])))
-    assert not any(map(disables_network_policy, ([], [flag, "false"], [f"{flag}=false"], [flag, flag, "false"])))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import flags
+from . import flags, variables
 from .flags import flag, switch
 
 if TYPE_CHECKING:
@@ -29,22 +29,23 @@ _MAX_PORT = 65535
 @flags.run_dir
 @flags.cni_conf_dir
 @flags.cni_bin_dir
+@flags.lib_dir
 @flag("cni-cache-dir", "The runtime's CNI results.", type=flags.PATH, default="/var/lib/cni/results")
 @switch("load-balancer", "on", "Serve LoadBalancer Services.")
 @switch("policy", "on", "Enforce NetworkPolicy.")
-@flag("deny", "What a denied sender sees.", type=click.Choice(["drop", "reject"]), default="drop")
+@flag("deny", "What a denied sender sees.", type=flags.Choice(["drop", "reject"]), default="drop")
 @flags.audit
 @flag("peer-wait", "How long a new pod waits for other nodes' rules.", type=float, default=1.0, metavar="SECONDS")
 @switch("fast-path", "off", "Carry established flows in eBPF.")
 @flag(
     "flush-guard",
     "Keep our tables through another program's flush ruleset.",
-    type=click.Choice(["auto", "twin", "off"]),
+    type=flags.Choice(["auto", "twin", "off"], on="auto"),
     default="auto",
 )
 @flags.host_root
 @switch("own-class-only", "off", "Serve only the class nodegate.dev/lb.")
-@flag("ip-mode", "Written to status; use Proxy under IPVS.", type=click.Choice(["VIP", "Proxy"]), default="VIP")
+@flag("ip-mode", "Written to status; use Proxy under IPVS.", type=flags.Choice(["VIP", "Proxy"]), default="VIP")
 @flag("node-addresses", "Answer only on addresses in these ranges.", metavar="CIDR,...")
 @flag("servicelb-namespace", "Where ServiceLB's pods run.", default="kube-system")
 @flag("address-pool", "Virtual IPs: a CIDR or FIRST-LAST. Repeatable.", multiple=True, metavar="NAME=RANGE")
@@ -64,10 +65,16 @@ def agent(**given: Any) -> None:
       nodegate agent --node-name n1 --kubeconfig /etc/nodegate/kubeconfig
       nodegate agent --node-name n1 --manifests /etc/nodegate/manifests
     """
+    import dataclasses
+    import logging
+
     from nodegate.daemon import logs
 
     settings, options = _settings(given), _options(given)
+    options = dataclasses.replace(options, unknown_variables=variables.unknown())
     logs.configure(given["log_format"])
+    for sentence in options.unknown_variables:
+        logging.getLogger(__name__).warning("%s", sentence)
 
     import asyncio
 
@@ -118,6 +125,7 @@ def _options(given: dict[str, Any]) -> Options:
         manifests=_absolute_if_given(given["manifests"]),
         cni_conf_dir=_absolute_if_given(given["cni_conf_dir"]),
         cni_bin_dir=_absolute_if_given(given["cni_bin_dir"]),
+        lib_dir=_absolute_if_given(given["lib_dir"]),
         cni_cache_dir=given["cni_cache_dir"].absolute(),
         lease_namespace=given["lease_namespace"],
         http_host=http_host,

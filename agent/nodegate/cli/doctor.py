@@ -8,7 +8,7 @@ import click
 
 from nodegate.model.errors import Problem
 
-from . import client, display, flags
+from . import client, display, flags, variables
 from .styles import Style, Styled
 
 if TYPE_CHECKING:
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 @flags.run_dir
 @flags.cni_conf_dir
 @flags.cni_bin_dir
+@flags.lib_dir
 @flags.lease_namespace
 @flags.host_root
-@click.option("--fix", is_flag=True, help="Remove kube-router's leftovers, and nothing else.")
+@click.option("--fix", is_flag=True, help="Remove kube-router's leftovers, and keep its accepts for pods.")
 @flags.output()
 def doctor(
     node_name: str | None,
@@ -32,6 +33,7 @@ def doctor(
     run_dir: Path,
     cni_conf_dir: Path | None,
     cni_bin_dir: Path | None,
+    lib_dir: Path | None,
     lease_namespace: str,
     host_root: Path,
     fix: bool,
@@ -67,6 +69,8 @@ def doctor(
         does_load_balancing=agent.does_load_balancing,
         cni_conf_dir=str(cni_conf_dir or ""),
         cni_bin_dir=str(cni_bin_dir or ""),
+        lib_dir=str(lib_dir or ""),
+        unknown_variables=variables.unknown(),
         lease_namespace=lease_namespace,
         host_root=str(host_root),
         may_fix=fix,

@@ -13,8 +13,11 @@ from . import flags
 @flags.run_dir
 @flags.cni_conf_dir
 @flags.cni_bin_dir
+@flags.lib_dir
 @flags.host_root
-def uninstall(run_dir: Path, cni_conf_dir: Path | None, cni_bin_dir: Path | None, host_root: Path) -> None:
+def uninstall(
+    run_dir: Path, cni_conf_dir: Path | None, cni_bin_dir: Path | None, lib_dir: Path | None, host_root: Path
+) -> None:
     """Take nodegate off this node. Stop the agent first.
 
     It removes the chain's entry, then the plugin, then the rules and the state.
@@ -28,7 +31,7 @@ def uninstall(run_dir: Path, cni_conf_dir: Path | None, cni_bin_dir: Path | None
     if cni_bin_dir and not cni_conf_dir:
         raise Problem("give --cni-conf-dir too: a chain that names a missing plugin stops every pod")
     try:
-        removal.remove(run_dir, cni_conf_dir, cni_bin_dir, host_root)
+        removal.remove(removal.Folders(run_dir, cni_conf_dir, cni_bin_dir, lib_dir), host_root)
     except (removal.AgentRunning, OSError) as error:
         raise Problem(f"cannot uninstall: {error}") from error
     message = "nodegate is removed from this node."

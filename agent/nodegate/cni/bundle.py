@@ -4,6 +4,7 @@ A *bundle* is a folder with an interpreter, its dynamic loader, and the modules 
 and the removal load. Two shell scripts beside the other CNI plugins, the *launchers*, run those from the bundle.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -37,26 +38,43 @@ print(json.dumps([modules, sorted(path for path in mapped if path.startswith("/"
 type _Contents = dict[str, Path]  # For each file of a bundle, the file that it is copied or compiled from.
 
 
-def install(bin_dir: Path, conf_dir: Path, run_dir: Path) -> None:
-    """Each version has its own folder, and the one before stays for the requests that are still using it."""
+def install(folders: removal.Folders) -> None:
+    """Put the plugin and the removal among the CNI plugins."""
+    assert folders.cni_bin
+    bundle = _install_removal(folders.cni_bin, folders)
+    plugin = f'"$d"/{_PYTHON_LIB}/nodegate/cni/plugin.pyc'
+    script = _launcher(bundle, plugin, str(folders.cni_bin / removal.UNCHAIN))
+    files.replace(folders.cni_bin / chaining.PLUGIN, script, _EXECUTABLE)
+    _remove_old_bundles(bundle)
+
+
+def install_spare_removal(folders: removal.Folders) -> None:
+    """Put the removal into the lib directory."""
+    assert folders.lib
+    _remove_old_bundles(_install_removal(folders.lib, folders))
+
+
+def _install_removal(destination: Path, folders: removal.Folders) -> Path:
+    """Return the bundle. Each version has its own."""
     contents = _list_contents()
-    bundle = bin_dir / removal.BUNDLES / _digest(contents)
+    bundle = destination / removal.BUNDLES / _digest(contents)
     if not bundle.exists():
         _build(contents, bundle)
     os.utime(bundle)  # The times say which bundle was in use last.
+    script = _launcher(bundle, "-m nodegate.cni.removal", *folders.as_arguments)
+    files.replace(destination / removal.UNCHAIN, script, _EXECUTABLE)
+    return bundle
 
-    unchain = bin_dir / removal.UNCHAIN
-    unchain_script = _launcher(bundle, "-m nodegate.cni.removal", run_dir, conf_dir, bin_dir)
-    plugin_script = _launcher(bundle, f'"$d"/{_PYTHON_LIB}/nodegate/cni/plugin.pyc', unchain)
-    files.replace(unchain, unchain_script, _EXECUTABLE)
-    files.replace(bin_dir / chaining.PLUGIN, plugin_script, _EXECUTABLE)
 
+def _remove_old_bundles(bundle: Path) -> None:
+    """The one before stays, for the requests that are still using it."""
     older = [folder for folder in bundle.parent.iterdir() if folder != bundle]
     older.sort(key=lambda folder: folder.stat().st_mtime)
     for folder in older[:-1]:
         shutil.rmtree(folder)
 
 
+@functools.cache
 def _list_contents() -> _Contents:
     interpreter = Path(sys.executable).resolve()
     import_roots = [str(Path(package.__path__[0]).parent) for package in (nodegate, nodegate_dataplane)]
@@ -115,8 +133,8 @@ def _build(contents: _Contents, bundle: Path) -> None:
     draft.rename(bundle)
 
 
-def _launcher(bundle: Path, program: str, *arguments: Path) -> bytes:
+def _launcher(bundle: Path, program: str, *arguments: str) -> bytes:
     """In the script, and in `program`, $d is the bundle. It is found from the script's own path."""
     place = f'"${{0%/*}}"/{removal.BUNDLES}/{bundle.name}'
     command = f'"$d"/bin/loader --library-path "$d"/lib "$d"/bin/python -I -S {program}'
-    return f"#!/bin/sh\nd={place}; exec {command} {shlex.join(map(str, arguments))}\n".encode()
+    return f"#!/bin/sh\nd={place}; exec {command} {shlex.join(arguments)}\n".encode()

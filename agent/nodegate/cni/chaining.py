@@ -6,6 +6,7 @@ file cannot hold a chain, so those get an earlier-sorting copy, the shadow. Any 
 
 import contextlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,11 @@ class NotChained(Exception):
     """New pods do not reach the plugin. The text says why."""
 
 
-def chain(folder: Path, run_dir: str) -> bool:
+class WrongBinDir(NotChained):
+    """The runtime seems to look for plugins in another folder, where it would not find ours."""
+
+
+def chain(folder: Path, bin_dir: Path, run_dir: str) -> bool:
     """Return whether a file changed."""
     entry, shadow = {"type": PLUGIN, "runDir": run_dir}, folder / SHADOW
     network = _default_network(folder)
@@ -35,6 +40,11 @@ def chain(folder: Path, run_dir: str) -> bool:
     path, config, is_named_by_multus = network
     if config.get("cniVersion") not in plugin.VERSIONS:
         raise NotChained(f"{path} needs a cniVersion from {plugin.VERSIONS[0]} to {plugin.VERSIONS[-1]}")
+    try:
+        _require_other_plugins(path, config, bin_dir)
+    except WrongBinDir:
+        unchain(folder)  # No pod could start with our entry there.
+        raise
 
     # Multus reads the very file that it names, so a shadow would be ignored.
     if "plugins" in config and (is_named_by_multus or path.name != _REWRITTEN_BY_K3S):
@@ -60,6 +70,22 @@ def check(folder: Path) -> Path:
     if f'"{PLUGIN}"' not in json.dumps(_read(path)):
         raise NotChained(f"{path} is the configuration in use, and lacks {PLUGIN}")
     return path
+
+
+def check_bin_dir(folder: Path, bin_dir: Path) -> None:
+    if network := _default_network(folder):
+        path, config, _is_named_by_multus = network
+        _require_other_plugins(path, config, bin_dir)
+
+
+def _require_other_plugins(path: Path, config: Config, bin_dir: Path) -> None:
+    types = dict.fromkeys(str(member.get("type")) for member in _other_plugins(config))
+    # k3s's plugins are links to a folder that our container does not have, so a link that dangles counts.
+    if missing := [name for name in types if not os.path.lexists(bin_dir / name)]:
+        raise WrongBinDir(
+            f"{bin_dir} lacks {', '.join(missing)}, which {path.name} names, "
+            "so the container runtime must have its plugins in another folder: give that one as --cni-bin-dir"
+        )
 
 
 def unchain(folder: Path) -> None:

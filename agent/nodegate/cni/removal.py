@@ -8,19 +8,40 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from nodegate_dataplane import teardown
 
 from . import chaining, plugin
 
-# In the folder of CNI plugins.
+# In the folder of CNI plugins, and again in the lib directory, because k3s's uninstall deletes the first.
 UNCHAIN = "nodegate-unchain"
 BUNDLES = ".nodegate"
+# In the lib directory.
+KUBE_ROUTER_SEEN = "kube-router-seen"
 # In the run directory.
 LOCK = "lock"
 STATE = "state"
 
 _RUNTIME_RELOAD_SECONDS = 1
+
+
+class Folders(NamedTuple):
+    """Where nodegate keeps files on a node."""
+
+    run: Path
+    cni_conf: Path | None
+    cni_bin: Path | None
+    lib: Path | None
+
+    @property
+    def as_arguments(self) -> list[str]:
+        return [str(folder or "") for folder in self]
+
+    @classmethod
+    def from_arguments(cls, arguments: list[str]) -> Folders:
+        run, *others = arguments
+        return cls(Path(run), *(Path(folder) if folder else None for folder in others))
 
 
 class AgentRunning(Exception):
@@ -38,25 +59,29 @@ def _check_no_agent(run_dir: Path) -> None:
             raise AgentRunning(message) from None
 
 
-def remove(run_dir: Path, conf_dir: Path | None, bin_dir: Path | None, host_root: Path = Path("/")) -> None:
-    _check_no_agent(run_dir)
-    if conf_dir:
-        chaining.unchain(conf_dir)
-    if bin_dir:
+def remove(folders: Folders, host_root: Path = Path("/")) -> None:
+    """The launchers that run this go last, so that it can be run again after a failure."""
+    _check_no_agent(folders.run)
+    if folders.cni_conf:
+        chaining.unchain(folders.cni_conf)
+    if folders.cni_bin:
         # While the runtime's loaded configuration names a missing binary, no pod starts or ends.
         time.sleep(_RUNTIME_RELOAD_SECONDS)
-        for name in (chaining.PLUGIN, UNCHAIN):
-            (bin_dir / name).unlink(missing_ok=True)
-        shutil.rmtree(bin_dir / BUNDLES, ignore_errors=True)
+        (folders.cni_bin / chaining.PLUGIN).unlink(missing_ok=True)
     teardown.remove_everything(host_root)
-    shutil.rmtree(run_dir / STATE, ignore_errors=True)
+    shutil.rmtree(folders.run / STATE, ignore_errors=True)
     for name in (plugin.SOCKET_NAME, LOCK):
-        (run_dir / name).unlink(missing_ok=True)
+        (folders.run / name).unlink(missing_ok=True)
+    if folders.lib:
+        (folders.lib / KUBE_ROUTER_SEEN).unlink(missing_ok=True)
+    for folder in filter(None, (folders.cni_bin, folders.lib)):
+        (folder / UNCHAIN).unlink(missing_ok=True)
+        shutil.rmtree(folder / BUNDLES, ignore_errors=True)
 
 
 if __name__ == "__main__":
     try:
-        remove(run_dir=Path(sys.argv[1]), conf_dir=Path(sys.argv[2]), bin_dir=Path(sys.argv[3]))
+        remove(Folders.from_arguments(sys.argv[1:]))
     except (AgentRunning, OSError) as error:
         sys.exit(f"{UNCHAIN}: {error}")
     print("nodegate is removed from this node.")

@@ -14,7 +14,7 @@ import msgspec
 import prometheus_client
 
 from nodegate import __version__
-from nodegate.cni import protocol
+from nodegate.cni import bundle, protocol
 from nodegate.loadbalancer.leadership import Leadership
 from nodegate.loadbalancer.local_status import LocalStatus
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
@@ -89,7 +89,7 @@ class Agent:
                 settings, plan.cluster, plan.balancer.eligibility, self._store, self._commits.take_object
             )
         self._source = self._open_source()
-        self._follower = HostFollower(plan, self._commits)
+        self._follower = HostFollower(plan, self._commits, self._commits.writer)
         self._fast_path = FastPath(plan, self._follower)
         self._chainer = Chainer(options, enforces_policy=settings.policy)
         self._reporter = Reporter(plan.cluster, settings.node, plan.balancer, self._store, api, options.lease_namespace)
@@ -190,6 +190,8 @@ class Agent:
         self._follower.filter_bridges()
         if not self._plan.balancer:
             self._start("removal of virtual IPs", self._remove_virtual_ips)
+        if options.lib_dir:
+            self._start("spare removal", self._install_spare_removal)
 
         parts: dict[str, _Task | None] = {
             # First, or the node's first report would say that it holds nothing.
@@ -210,6 +212,10 @@ class Agent:
 
     async def _remove_virtual_ips(self) -> None:
         teardown.remove_virtual_ips(self._options.host_root)
+
+    async def _install_spare_removal(self) -> None:
+        await self._chainer.has_tried.wait()  # Pods wait for the plugin, and a Raspberry Pi's disk is slow.
+        await asyncio.to_thread(bundle.install_spare_removal, self._options.folders)
 
     def stop(self) -> None:
         if self._commits.enforcing.is_set():
@@ -267,6 +273,8 @@ class Agent:
             does_load_balancing=settings.load_balancer,
             cni_conf_dir=str(options.cni_conf_dir or ""),
             cni_bin_dir=str(options.cni_bin_dir or ""),
+            lib_dir=str(options.lib_dir or ""),
+            unknown_variables=options.unknown_variables,
             lease_namespace=options.lease_namespace,
             host_root=str(options.host_root),
         )

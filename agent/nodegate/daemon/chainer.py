@@ -20,11 +20,14 @@ _RETRY_SECONDS = 2
 class Chainer:
     def __init__(self, options: Options, *, enforces_policy: bool) -> None:
         self._conf_dir, self._bin_dir, self._run_dir = options.cni_conf_dir, options.cni_bin_dir, options.run_dir
+        self._folders = options.folders
         self._enforces_policy = enforces_policy
         self._watch: FolderWatch | None = None  # Kept, so that a restart of `run` opens no second one.
         self.ready = asyncio.Event()  # Set while there is no problem.
-        self.problem = ""
-        self._set_problem("the plugin is not chained yet" if self._conf_dir and enforces_policy else "")
+        self.has_tried = asyncio.Event()  # Set once the first try is over, or if there is nothing to try.
+        self.problem = "the plugin is not chained yet"
+        if not (self._conf_dir and enforces_policy):
+            self._set_problem("")
 
     async def run(self) -> None:
         if not (self._conf_dir and self._bin_dir):
@@ -41,9 +44,9 @@ class Chainer:
                     folder.mkdir(parents=True, exist_ok=True)
                     watch.add(folder)
                 if not (is_installed and (self._bin_dir / chaining.PLUGIN).exists()):
-                    await asyncio.to_thread(bundle.install, self._bin_dir, self._conf_dir, self._run_dir)
+                    await asyncio.to_thread(bundle.install, self._folders)
                     is_installed = True
-                self._chain(self._conf_dir)
+                self._chain(self._conf_dir, self._bin_dir)
             except (OSError, CalledProcessError, chaining.NotChained) as error:
                 if str(error) != self.problem:
                     log.warning("the plugin is not chained: %s", error)
@@ -53,14 +56,15 @@ class Chainer:
                 await asyncio.sleep(_NO_CONFIGURATION_PAUSE_SECONDS if is_waiting_for_a_file else _RETRY_SECONDS)
             await wait_and_clear(watch.arrived, _RETRY_SECONDS if self.problem else None)
 
-    def _chain(self, folder: Path) -> None:
-        has_changed = chaining.chain(folder, str(self._run_dir))
+    def _chain(self, folder: Path, bin_dir: Path) -> None:
+        has_changed = chaining.chain(folder, bin_dir, str(self._run_dir))
         active_file = chaining.check(folder)
         if has_changed:
             log.info("the plugin is chained in %s", active_file)
         self._set_problem("")
 
     def _set_problem(self, problem: str) -> None:
+        self.has_tried.set()
         self.problem = problem
         if problem:
             self.ready.clear()

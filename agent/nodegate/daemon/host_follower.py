@@ -15,6 +15,9 @@ from nodegate_dataplane import sysctls
 from nodegate_dataplane.netlink import links
 from nodegate_dataplane.netlink.links import Link
 from nodegate_dataplane.netlink.listeners import listeners
+from nodegate_dataplane.nft.writer import Writer
+
+from .pod_bridge import PodBridgeFollower, pod_bridges
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +30,9 @@ NO_BRIDGE_NETFILTER = (
 
 
 class HostFollower:
-    def __init__(self, plan: NodePlan, commits: Commits) -> None:
+    def __init__(self, plan: NodePlan, commits: Commits, writer: Writer) -> None:
         self.host = links.Host()
+        self.pod_bridge = PodBridgeFollower(plan, self.host, writer)
         self._plan, self._commits = plan, commits
         self._host_changed: Callable[[], None] = lambda: None
         self._pod_bridges: list[Link] = []
@@ -60,6 +64,8 @@ class HostFollower:
                 return
             self._follow_addresses()
             self.filter_bridges()
+            if self.pod_bridge.host_changed():
+                self._commits.schedule("the pod bridge")
             self._host_changed()
         except Exception:
             self._last_update_failed = True
@@ -79,7 +85,7 @@ class HostFollower:
         """Send the frames of each pod bridge through the IP hooks."""
         if not (self._plan.policy and self._plan.has_been_committed):
             return
-        self._pod_bridges = self._find_pod_bridges()
+        self._pod_bridges = pod_bridges(self.host, self._plan.directory)
         problem = ""
         for bridge in self._pod_bridges:
             if not bridge.is_filtered and sysctls.has_bridge_netfilter():
@@ -97,7 +103,8 @@ class HostFollower:
         if self._plan.balancer and self._plan.balancer.has_new_claims:
             self._plan.balancer.set_listeners(_listening_ports())
 
-    def after_commit(self, _changes: Changes) -> None:
+    def after_commit(self, changes: Changes) -> None:
+        self.pod_bridge.after_commit(changes)
         if self._plan.balancer and self._plan.balancer.port_claims.conflicts:
             self._poll_listeners_soon()
 
@@ -106,14 +113,6 @@ class HostFollower:
         assert self._plan.balancer
         self._plan.balancer.set_listeners(_listening_ports())
         self._commits.schedule("the host's listeners")
-
-    def _find_pod_bridges(self) -> list[Link]:
-        directory = self._plan.directory
-        pod_ranges = directory.own_ranges()
-        gateways = {own.link for own in self.host.addresses.values() if nets.within(own.address, pod_ranges)}
-        with_pods = {attachment.bridge for attachment in directory.attachments.values()}
-        bridges = (link for link in self.host.links.values() if link.kind == "bridge")
-        return [bridge for bridge in bridges if bridge.number in gateways or bridge.name in with_pods]
 
     def _follow_addresses(self) -> None:
         every_address = frozenset(own.address for own in self.host.addresses.values())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nodegate.cni.removal import Folders
+
 
 @dataclass(frozen=True)
 class Options:
@@ -11,9 +13,15 @@ class Options:
     manifests: Path | None
     cni_conf_dir: Path | None
     cni_bin_dir: Path | None
+    lib_dir: Path | None
     cni_cache_dir: Path
     lease_namespace: str
     http_host: str
     http_port: int
     flush_guard: str
     host_root: Path
+    unknown_variables: tuple[str, ...] = ()  # A sentence about each.
+
+    @property
+    def folders(self) -> Folders:
+        return Folders(self.run_dir, self.cni_conf_dir, self.cni_bin_dir, self.lib_dir)

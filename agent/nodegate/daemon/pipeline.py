@@ -102,6 +102,8 @@ class Pipeline:
                 self.source.follow_owners(owner_changes)
             if self.pods:
                 self.pods.owners_changed(owner_changes)  # A quarantine must be in the same commit as its address.
+            if self.follower:
+                self.follower.pod_bridge.plan()
             self.plan.settle()
         if self.helped_flows:
             self.helped_flows.judge()  # It asks whether the settled rules can forbid anything.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nodegate.model import names
+from nodegate.model import k3s, names
 from nodegate.model.assignment import Assignment
 from nodegate.model.cluster import Cluster
 from nodegate.model.index import Index
@@ -17,8 +17,6 @@ from .reasons import Reason
 
 _ALWAYS_TOLERATED = {
     "CriticalAddonsOnly",
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/master",
     names.NOT_READY_TAINT,
     # Every DaemonSet tolerates these.
     "node.kubernetes.io/not-ready",
@@ -29,6 +27,8 @@ _ALWAYS_TOLERATED = {
     "node.kubernetes.io/memory-pressure",
     "node.kubernetes.io/pid-pressure",
 }
+_CONTROL_PLANE_TAINTS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
+_NODE_POOL_PREFIX = f"lbpool.{names.SERVICELB}/"
 
 
 class Hindrance(NamedTuple):
@@ -44,6 +44,8 @@ def is_in_status(node: Node, service: Service) -> bool:
 def _tolerates(service: Service, taint: Taint) -> bool:
     if taint.effect == "PreferNoSchedule" or taint.key in _ALWAYS_TOLERATED:
         return True
+    if taint.effect == "NoSchedule" and taint.key in _CONTROL_PLANE_TAINTS:
+        return True
     # As in a pod's tolerations, an empty effect matches any, and so does an empty key with Exists.
     for key, operator, value, effect in service.tolerations:
         matches = key in ("", taint.key) if operator == "Exists" else key == taint.key and value == taint.value
@@ -52,8 +54,22 @@ def _tolerates(service: Service, taint: Taint) -> bool:
     return False
 
 
-def _is_in_node_pool(node: Node, pool: str) -> bool:
-    return node.labels.get(names.LB_POOL) == pool or node.labels.get(f"lbpool.{names.SERVICELB}/{pool}") == "true"
+def has_untolerated_taint(node: Node, services: Iterable[Service]) -> bool:
+    return any(not _tolerates(service, taint) for taint in node.taints for service in services)
+
+
+def _is_named_in_status(node: Node, service: Service) -> bool:
+    announcers = (name for found in service.assignments or () for name in (found.holder, *found.routers))
+    return is_in_status(node, service) or node.key in announcers
+
+
+def _node_pools_of(node: Node | None) -> set[str]:
+    labels = node.labels if node else {}
+    pools = {labels[names.LB_POOL]} if names.LB_POOL in labels else set()
+    for key, value in labels.items():
+        if key.startswith(_NODE_POOL_PREFIX) and value == "true":
+            pools.add(key.removeprefix(_NODE_POOL_PREFIX))
+    return pools
 
 
 class Eligibility:
@@ -62,17 +78,25 @@ class Eligibility:
         self._cluster = cluster
         self.pools = Catalog(settings, cluster)
         self._nodes_with_enable_label: set[str] = set()
+        self._node_pools: Index[str, Node] = Index()  # By the pool's name, and then the node's.
         self._servicelb_pods: Index[str, Pod] = Index()  # By the key of the Service that they serve.
 
-    @property
-    def is_opt_in(self) -> bool:
-        """Once any node has the label `enablelb`, only the nodes on which it is true may serve."""
-        return bool(self._nodes_with_enable_label)
-
-    def node_changed(self, name: str, node: Node | None) -> None:
+    def node_changed(self, name: str, old: Node | None, new: Node | None) -> bool:
+        """Return whether that may change what other nodes serve."""
+        before = bool(self._nodes_with_enable_label), set(self._node_pools.groups)
         self._nodes_with_enable_label.discard(name)
-        if node and names.ENABLE_LB in node.labels:
-            self._nodes_with_enable_label.add(name)
+        for pool in _node_pools_of(old):
+            self._node_pools.discard(pool, name)
+        if new:
+            if names.ENABLE_LB in new.labels:
+                self._nodes_with_enable_label.add(name)
+            for pool in _node_pools_of(new):
+                self._node_pools.add(pool, name, new)
+        return before != (bool(self._nodes_with_enable_label), set(self._node_pools.groups))
+
+    def ignores_node_pool(self, service: Service) -> bool:
+        """k3s ignores node pools until a node has the label `enablelb`. We heed them once they have a node, too."""
+        return bool(service.node_pool) and not self._node_pools[service.node_pool] and not self._nodes_with_enable_label
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> list[str]:
         """If this is one of ServiceLB's pods, return the keys of the Services that it served or serves."""
@@ -130,25 +154,40 @@ class Eligibility:
                     return f"its status holds {address}, which another controller wrote"
         return None
 
-    def exclusion(self, service: Service, node: Node) -> str | None:
-        """Why a node may not serve a Service, in words for people, or None if it may."""
+    def standby_remedy(self, service: Service) -> str | None:
+        """What ends a standby that would never end by itself."""
+        if self.has_servicelb_pods(service) and k3s.has_abandoned_servicelb(self._cluster.nodes.values()):
+            namespace = min(pod.namespace for pod in self._servicelb_pods[service.key].values())
+            return (
+                f"k3s will not delete them, because its cloud controller is off: run {k3s.servicelb_removal(namespace)}"
+            )
+        return None
+
+    def exclusion(self, service: Service, node: Node, *, serves_it: bool = False) -> str | None:
+        """Why a node may not serve a Service, in words for people, or None if it may.
+
+        Like a running pod, a node that `serves_it` already is not stopped by a NoSchedule taint.
+        """
         if self._nodes_with_enable_label and node.labels.get(names.ENABLE_LB) != "true":
             return f"it lacks the label {names.ENABLE_LB}=true"
-        if service.node_pool and not _is_in_node_pool(node, service.node_pool):
+        is_outside_pool = service.node_pool and node.key not in self._node_pools[service.node_pool]
+        if is_outside_pool and not self.ignores_node_pool(service):
             return f"it is not in the node pool {service.node_pool}"
         for taint in node.taints:
-            if not _tolerates(service, taint):
+            if _tolerates(service, taint):
+                continue
+            if taint.effect != "NoSchedule" or not (serves_it or _is_named_in_status(node, service)):
                 return f"it has the taint {taint.key}"
         return None
 
     def hindrance_to_announcing(
-        self, node: Node, assignment: Assignment, services: Iterable[Service]
+        self, node: Node, assignment: Assignment, services: Iterable[Service], *, serves_them: bool
     ) -> Hindrance | None:
         """Why a node may not announce a virtual IP. It must be able to serve all of the address's Services."""
         if not matches_any(assignment.announcement.node_selectors, node.labels):
             return Hindrance(Reason.NO_ELIGIBLE_NODE, f"the pool {assignment.pool} does not select it")
         for service in services:
-            if exclusion := self.exclusion(service, node):
+            if exclusion := self.exclusion(service, node, serves_it=serves_them):
                 return Hindrance(Reason.NO_ELIGIBLE_NODE, exclusion)
             slices = self._cluster.slices_of[service.key].values()
             if service.local and node.key not in backends.nodes_with_ready_endpoint(slices):

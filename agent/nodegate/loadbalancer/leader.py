@@ -71,7 +71,7 @@ class Leader:
         self._next_look_for_pools = 0.0
         self._retry_at: dict[str, float] = {}
         self._failed_writes: dict[str, int] = {}  # In a row. It has every Service with a reported failure.
-        self._standing_by: set[str] = set()  # Those whose event has been recorded.
+        self._notices: dict[str, str] = {}  # The message of the last event, while the state that it told of lasts.
         # Reports name Services only by their claim IDs.
         self._key_by_claim_id: dict[str, str] = {}
         self._claim_ids_by_key: dict[str, list[str]] = {}
@@ -176,14 +176,18 @@ class Leader:
         service = self._cluster.services.get(key)
         self._index_claim_ids(key, service)
         if not service or not service.is_load_balancer:
-            self._standing_by.discard(key)
+            self._notices.pop(key, None)
             self._forget_failures(key)
         if not service or not self._eligibility.is_served(service):
             self._contested.forget(key)
             if service:
                 await self._reconcile_unserved(service)
             return
-        self._standing_by.discard(key)
+        if self._eligibility.ignores_node_pool(service):
+            message = f"no node is in the node pool {service.node_pool}, so every node serves it, as under ServiceLB"
+            await self._record_notice(service, EventReason.NODE_POOL_IGNORED, message, warning=True)
+        else:
+            self._notices.pop(key, None)
         if self._eligibility.pools.uses_pool(service):
             await self._reconcile_on_pool(service)
         else:
@@ -212,10 +216,9 @@ class Leader:
         """Say why we stand by, or remove what is left from when the Service was served."""
         is_ours = self._eligibility.is_ours(service)
         if is_ours and (why := self._eligibility.standby(service)):
-            if service.key not in self._standing_by:
-                self._standing_by.add(service.key)
-                message = f"nodegate stands by, because {why}"
-                await self._record_event(service, EventReason.STANDING_BY, message, warning=False)
+            remedy = self._eligibility.standby_remedy(service)
+            message = f"nodegate stands by, because {why}" + (f"; {remedy}" if remedy else "")
+            await self._record_notice(service, EventReason.STANDING_BY, message, warning=bool(remedy))
         elif (is_ours and service.finalizers) or (not is_ours and status_patch.has_leftovers(service)):
             await self._write(service, None)
 
@@ -276,6 +279,12 @@ class Leader:
         is_routine = status.assignments is not None and not status.is_warning
         if condition != service.condition and condition.message and not is_routine:
             await self._record_event(service, condition.reason, condition.message, warning=status.is_warning)
+
+    async def _record_notice(self, service: Service, reason: EventReason, message: str, *, warning: bool) -> None:
+        """Record an event about a state that lasts, once."""
+        if self._notices.get(service.key) != message:
+            self._notices[service.key] = message
+            await self._record_event(service, reason, message, warning=warning)
 
     async def _record_pool_event(self, service: Service, event: Event) -> None:
         """An address may move the same way twice, and each time counts."""

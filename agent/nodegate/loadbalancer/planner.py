@@ -84,12 +84,11 @@ class LoadBalancerPlanner:
             self.port_claims.reconsider(ports)
 
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
-        was_opt_in = self.eligibility.is_opt_in
-        self.eligibility.node_changed(name, new)
+        affects_other_nodes = self.eligibility.node_changed(name, old, new)
         has_same_addresses = old and new and _all_addresses(old) == _all_addresses(new)
         if not has_same_addresses:
             self.eligibility.pools.invalidate()
-        if not has_same_addresses or name == self._settings.node or was_opt_in != self.eligibility.is_opt_in:
+        if not has_same_addresses or name == self._settings.node or affects_other_nodes:
             self._stale_claims.update(self._cluster.services)
         self._stale_statuses.update(self._cluster.services)
 
@@ -150,9 +149,16 @@ class LoadBalancerPlanner:
         self.frontends.settle()
 
     def _claim_of(self, service: Service | None) -> PortClaim | None:
-        node, eligibility = self._cluster.nodes.get(self._settings.node), self.eligibility
-        if not service or not node or not eligibility.is_ours(service) or eligibility.exclusion(service, node):
+        node = self._cluster.nodes.get(self._settings.node)
+        if not service or not node or not self.eligibility.is_ours(service):
             return None
+        claim = self._claim_if_eligible(service, node)
+        if claim and self.eligibility.exclusion(service, node, serves_it=self.port_claims.owns_a_port_of(claim)):
+            return None
+        return claim
+
+    def _claim_if_eligible(self, service: Service, node: Node) -> PortClaim | None:
+        eligibility = self.eligibility
         ports = dict.fromkeys(service_port.port for service_port in service.ports)
         is_served = eligibility.is_served(service)
         if eligibility.pools.uses_pool(service):

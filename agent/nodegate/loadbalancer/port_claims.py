@@ -93,6 +93,12 @@ class PortClaims:
         has_changed, self._has_changed = self._has_changed, False
         return has_changed
 
+    def owns_a_port_of(self, claim: PortClaim) -> bool:
+        """By the last decision, or by the last one before a restart."""
+        granted = self.granted.get(claim.service.key, ())
+        claim_ids = (claim_id(claim.service.uid, port) for port in claim.ports)
+        return any(found in granted or found in self.remembered for found in claim_ids)
+
     def claim(self, key: str, new: PortClaim | None) -> None:
         """Replace or withdraw a Service's claim."""
         old = self.claims.pop(key, None)

@@ -30,6 +30,7 @@ class EventReason(enum.StrEnum):
     """Of the events that have no condition."""
 
     STANDING_BY = "StandingBy"
+    NODE_POOL_IGNORED = "NodePoolIgnored"
     STATUS_CONTESTED = "StatusContested"
     ANNOUNCED = "Announced"
     ADDRESS_MOVED = "AddressMoved"

@@ -82,7 +82,8 @@ class StatusPlanner:
         awaits_report = False
         for name, node in self._cluster.nodes.items():
             report = self._reports.get(name, _NO_REPORT_YET)
-            if exclusion := self._eligibility.exclusion(service, node):
+            serves_it = report is not None and not report.holds.isdisjoint(claim_ids)
+            if exclusion := self._eligibility.exclusion(service, node, serves_it=serves_it):
                 left_out.append(_LeftOut(name, Reason.NO_ELIGIBLE_NODE, exclusion))
             elif not node.ready:
                 left_out.append(_LeftOut(name, Reason.NODE_NOT_READY, "it is not Ready"))

@@ -13,7 +13,7 @@ from nodegate.model import kinds
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Node
 from nodegate.observe.doctor.facts import Facts
-from nodegate.observe.doctor.finding import LEFTOVERS, Finding, State
+from nodegate.observe.doctor.finding import LEFTOVERS, POD_ACCEPTS, Finding, State
 from nodegate.sources.api import events
 from nodegate.sources.api.client import Api
 from nodegate.support.waiting import wait_and_clear
@@ -26,6 +26,8 @@ _PERIOD_SECONDS = 1800
 # So after leftovers were found, the period is short for a while.
 _SHORT_PERIOD_SECONDS = 30
 _SHORT_PERIOD_LASTS_SECONDS = 3600
+# A reload of the host's firewall removes the rules that let pods through it. kube-router puts its own back this often.
+_POD_ACCEPTS_PERIOD_SECONDS = 300
 _MAX_LOGGED_CHARACTERS = 300
 
 
@@ -34,15 +36,19 @@ class Checkups:
         self._cluster, self._node, self._read_facts = cluster, node, read_facts
         self._api, self._kubeconfig = api, kubeconfig
         self._due = asyncio.Event()
+        self._has_started = False
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        if old and new and old.k3s_arguments != new.k3s_arguments:
+        if (new and new.k3s_arguments != (old.k3s_arguments if old else "") and self._has_started) or (
+            old and new and new.key == self._node and old.pod_ranges != new.pod_ranges
+        ):
             self._due.set()
 
     async def run(self) -> None:
         # On k3s the first check-up cannot wait: kube-router's leftovers would refuse every new pod.
         if not self._read_facts().runs_k3s:
             await asyncio.sleep(_FIRST_DELAY_SECONDS)
+        self._has_started = True
         reported: set[Finding] = set()
         short_period_until = 0.0
         while True:
@@ -53,7 +59,11 @@ class Checkups:
             reported = findings
             if any(finding.check == LEFTOVERS for finding in findings):
                 short_period_until = time.monotonic() + _SHORT_PERIOD_LASTS_SECONDS
-            period = _SHORT_PERIOD_SECONDS if time.monotonic() < short_period_until else _PERIOD_SECONDS
+            period = _PERIOD_SECONDS
+            if time.monotonic() < short_period_until:
+                period = _SHORT_PERIOD_SECONDS
+            elif any(finding.check == POD_ACCEPTS for finding in all_findings):
+                period = _POD_ACCEPTS_PERIOD_SECONDS
             await wait_and_clear(self._due, period)
 
     async def _report(self, finding: Finding) -> None:

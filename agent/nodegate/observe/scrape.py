@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from nodegate.loadbalancer.reasons import EventReason, Reason
 from nodegate.plan.node import NodePlan
 from nodegate.support import failures
 from nodegate_dataplane.netlink import Netlink
@@ -21,6 +22,7 @@ class Collector(registry.Collector):
         state = self._read_state()
         yield from self._gauges(state)
         yield from self._pool_gauges(is_leader=state.leader in (None, self._plan.settings.node))
+        yield self._pending_services(is_leader=state.leader == self._plan.settings.node)
 
         packets, flows = state.fast_path_carried or (0, 0)
         yield CounterMetricFamily("nodegate_fast_path_packets", "Packets that the fast path carried.", packets)
@@ -57,6 +59,18 @@ class Collector(registry.Collector):
         for virtual_ip in published:
             served.add_metric([virtual_ip.assignment.address, virtual_ip.service], virtual_ip.is_served)
         yield from (used, free, served)
+
+    def _pending_services(self, *, is_leader: bool) -> Metric:
+        pending = GaugeMetricFamily(
+            "nodegate_service_pending", "A Service that has no address.", labels=["service", "reason"]
+        )
+        if is_leader and self._plan.balancer:
+            eligibility = self._plan.balancer.eligibility
+            for key, service in self._plan.cluster.services.items():
+                if eligibility.is_ours(service) and not (service.ingress or service.has_hostname or service.deleting):
+                    reason = service.condition.reason if service.condition else Reason.PENDING
+                    pending.add_metric([key, EventReason.STANDING_BY if eligibility.standby(service) else reason], 1)
+        return pending
 
     def _gauges(self, state: AgentState) -> Iterator[Metric]:
         plan = self._plan

@@ -111,7 +111,7 @@ def _why_waiting(plan: NodePlan, balancer: LoadBalancerPlanner, service: Service
         return service.problem
     if not node:
         return "the cluster has no Node of this name"
-    if reason := eligibility.exclusion(service, node):
+    if reason := eligibility.exclusion(service, node, serves_it=bool(frontends)):
         return f"this node is left out: {reason}"
     if conflict := balancer.port_claims.conflicts.get(service.key):
         return str(conflict)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nodegate.model.policy import Direction
 from nodegate.model.settings import Settings
 from nodegate.policy.compiler import checks, conntrack_helpers, dispatch, untracked
-from nodegate.rules import denial
+from nodegate.rules import denial, lapse
 from nodegate.rules.sets import MARKED_BY_OTHERS, POD_RANGES, POD_TO_ITSELF, PODS
 from nodegate_bpf import FAST_PRIORITY
 from nodegate_dataplane.nft.ruleset import Chain, Hook, Part
@@ -28,12 +28,14 @@ class InUse(NamedTuple):
 
     source_ranges: bool = False
     forwarders: bool = False
+    pod_bridge: lapse.PodBridge | None = None
 
 
 def parts(settings: Settings, in_use: InUse) -> Iterator[Part]:
     yield from (*PODS.values(), *POD_RANGES.values(), *POD_TO_ITSELF.values())
     before_policy_drop = untracked.forget_request() if settings.policy else []
     yield from denial.parts(denial.Cause, reject=settings.reject, before_policy_drop=before_policy_drop)
+    yield from lapse.parts(in_use.pod_bridge)
     for point in _EGRESS_PRIORITIES:
         yield _first_chain(point, settings, in_use)
     if settings.policy:

@@ -18,6 +18,7 @@ from nodegate.model.settings import Settings
 from nodegate.policy.compiler.chains import require_supported
 from nodegate.policy.compiler.planner import PolicyPlanner
 from nodegate.policy.dependents import Dependents
+from nodegate.rules.lapse import PodBridge
 from nodegate.rules.sets import POD_RANGES, POD_TO_ITSELF, PODS
 from nodegate_dataplane.nft.ruleset import Element, Ruleset
 
@@ -35,6 +36,7 @@ class NodePlan:
         self.policy = PolicyPlanner(settings, self.directory, self.ruleset) if settings.policy else None
         self.balancer = LoadBalancerPlanner(settings, self.cluster, self.ruleset) if settings.load_balancer else None
         self.has_been_committed = False  # Until then, objects may still be missing from `cluster`.
+        self.pod_bridge: PodBridge | None = None  # The one with which the rules lapse.
         self._pod_ranges: tuple[nets.Range, ...] = ()
         self._in_use = hooks.InUse()
         self.ruleset.put("hooks", hooks.parts(settings, self._in_use))
@@ -56,6 +58,11 @@ class NodePlan:
         self.cluster.apply(kind, key, new)
         self._tell_planners(kind, key, old, new)
         return True
+
+    @property
+    def has_local_changes(self) -> bool:
+        """Whether this node's pods or pod ranges are other than at the last commit."""
+        return self._local_pods_changed or self._pod_ranges != self.directory.own_ranges()
 
     def take_owner_changes(self) -> list[OwnerChange]:
         """The addresses that have a new owner since the last call, in order."""
@@ -186,6 +193,7 @@ class NodePlan:
         in_use = hooks.InUse(
             source_ranges=bool(self.balancer and self.balancer.frontends.has_source_ranges),
             forwarders=bool(self.policy and self.policy.forwarders.ranges),
+            pod_bridge=self.pod_bridge,
         )
         if in_use != self._in_use:
             self._in_use = in_use

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodegate_dataplane.nft.ruleset import Chain, Element, Part, Set
 
+from . import lapse
 from .sets import constant
 
 LOG_GROUP = 9780
@@ -62,6 +63,8 @@ def parts(
         key = list(Cause).index(cause)
         yield Element(counter_set.id, str(key), cause.value)
         rules = [f"{constant(key)} @{counter_set.name}", *_reporting(cause)]
+        if family == "inet":
+            rules.insert(0, f"jump {lapse.ACCEPT_IF_REPLACED}")
         if cause in POLICY_CAUSES:
             rules += before_policy_drop
             if reject:

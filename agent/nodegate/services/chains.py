@@ -16,6 +16,7 @@ The first packet of a connection to a Service with three backends, on one of the
 from collections.abc import Iterable, Iterator
 
 from nodegate.model.nets import VERSIONS
+from nodegate.rules import lapse
 from nodegate.rules.sets import BALANCED, CLIENT, IP, MASQUERADE, POD_RANGES, POD_TO_ITSELF, PODS, constant
 from nodegate_dataplane.nft.ruleset import Chain, Hook, Part
 
@@ -81,6 +82,7 @@ def _find_service_chain(groups: list[ServiceMaps]) -> Chain:
     for version in sorted({group.version for group in groups if group.by_address}):
         # No interface has a virtual IP, so the node would send its other packets back where they came from.
         to_virtual_ip = f"{IP[version]} daddr @{VIRTUAL_IP_SETS[version].name}"
+        rules.append(f"{to_virtual_ip} jump {lapse.ACCEPT_IF_REPLACED}")
         rules.append(f"{to_virtual_ip} {_ICMP[version]} type echo-request redirect")
         # The node's own packets and its pods' may leave, since another machine may have taken the address.
         rules.append(f"{to_virtual_ip} {_from_outside(version)} drop")
@@ -90,6 +92,8 @@ def _find_service_chain(groups: list[ServiceMaps]) -> Chain:
 def _dnat_chain(group: ServiceMaps) -> Chain:
     not_from_pod, from_outside = _not_from_pod(group.version), _from_outside(group.version)
     rules = (
+        f"jump {lapse.ACCEPT_IF_REPLACED}",
+        f"jump {lapse.ACCEPT_IF_GONE[group.version]}",
         f"ct label set {BALANCED}",
         f"{_key(group)} @{group.local_policy.name} {from_outside} goto {_choosing_chain_name(group, Scope.LOCAL)}",
         # A local pod keeps its address, so that the backend's policy sees who calls.

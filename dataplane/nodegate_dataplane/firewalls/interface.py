@@ -2,14 +2,24 @@
 
 from typing import Any, NamedTuple, Protocol
 
-OUR_COMMENT = "nodegate: pod traffic"  # On each rule that nodegate inserts into another program's table.
+# Each rule that nodegate inserts into another program's table has a comment, by which a later agent knows it.
+_OUR_PREFIX = "nodegate: "
+_ALL_PODS = f"{_OUR_PREFIX}pod traffic"
 
 
 class Rule(NamedTuple):
     target: str  # A verdict in lower case, or a chain's name.
     is_unconditional: bool
-    is_ours: bool
+    comment: str
     handle: Any  # What its own table needs to delete it.
+
+    @property
+    def is_ours(self) -> bool:
+        return self.comment.startswith(_OUR_PREFIX)
+
+    @property
+    def accepts_all_pods(self) -> bool:
+        return self.comment == _ALL_PODS
 
 
 class FilterChain(NamedTuple):
@@ -18,8 +28,20 @@ class FilterChain(NamedTuple):
     drops_by_default: bool
 
 
+class Accept(NamedTuple):
+    """A rule to insert. `source` and `destination` are each a CIDR, an address, or empty."""
+
+    chain: str
+    source: str = ""
+    destination: str = ""
+    tcp_port: int | None = None
+
+    @property
+    def comment(self) -> str:
+        return f"{_OUR_PREFIX}pods to {self.destination} port {self.tcp_port}" if self.tcp_port else _ALL_PODS
+
+
 type RuleInChain = tuple[str, Rule]
-type Accept = tuple[str, str, str]  # A rule to insert: its chain, "saddr" or "daddr", and a CIDR.
 
 
 class Firewall(Protocol):
@@ -27,6 +49,7 @@ class Firewall(Protocol):
     version: int  # The IP version, or 0 for both.
     chains: list[FilterChain]
     is_dormant: bool
+    is_iptables: bool  # Whether it is the filter table of iptables, in either of its forms.
 
     def rules(self, chain: str) -> list[Rule]: ...
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nodegate_dataplane.errors import KernelError
 
-from .interface import OUR_COMMENT, Accept, FilterChain, Firewall, Rule, RuleInChain
+from .interface import Accept, FilterChain, Firewall, Rule, RuleInChain
 
 _TABLES_IN_USE = {4: Path("/proc/net/ip_tables_names"), 6: Path("/proc/net/ip6_tables_names")}
 
@@ -34,6 +34,7 @@ class LegacyTable:
         self.name = "iptables-legacy" if version == 4 else "ip6tables-legacy"
         self.version = version
         self.is_dormant = False
+        self.is_iptables = True
         self._iptc = iptc
         self._table = iptc.Table("filter") if version == 4 else iptc.Table6("filter")
         self._table.refresh()
@@ -49,8 +50,8 @@ class LegacyTable:
         try:
             for chain, rule in rules:
                 iptc.Chain(table, chain).delete_rule(rule.handle)
-            for chain, address_field, cidr in accepts:
-                iptc.Chain(table, chain).insert_rule(self._accepting(address_field, cidr))
+            for accept in accepts:
+                iptc.Chain(table, accept.chain).insert_rule(self._accepting(accept))
             # All are flushed before any is deleted, since they may jump to each other.
             for chain in chains:
                 table.flush_entries(chain)
@@ -62,13 +63,16 @@ class LegacyTable:
         finally:
             table.autocommit = True
 
-    def _accepting(self, address_field: str, cidr: str) -> Any:
+    def _accepting(self, accept: Accept) -> Any:
         rule = self._iptc.Rule() if self.version == 4 else self._iptc.Rule6()
-        if address_field == "saddr":
-            rule.src = cidr
-        else:
-            rule.dst = cidr
-        rule.create_match("comment").comment = OUR_COMMENT
+        if accept.source:
+            rule.src = accept.source
+        if accept.destination:
+            rule.dst = accept.destination
+        if accept.tcp_port:
+            rule.protocol = "tcp"
+            rule.create_match("tcp").dport = str(accept.tcp_port)
+        rule.create_match("comment").comment = accept.comment
         rule.create_target("ACCEPT")
         return rule
 
@@ -90,4 +94,4 @@ def _read_rule(rule: Any) -> Rule:
         and not (rule.in_interface or rule.out_interface)
         and rule.protocol == "ip"  # Its name for any protocol.
     )
-    return Rule(target, is_unconditional, is_ours=OUR_COMMENT in comments, handle=rule)
+    return Rule(target, is_unconditional, comment="".join(comments), handle=rule)

@@ -11,7 +11,7 @@ from nodegate_dataplane import netlink
 from nodegate_dataplane.nft import child_process, tables
 from nodegate_dataplane.nft.tables import TableName
 
-from .interface import OUR_COMMENT, Accept, FilterChain, Firewall, Rule, RuleInChain
+from .interface import Accept, FilterChain, Firewall, Rule, RuleInChain
 
 # linux/netfilter/nf_tables.h
 NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE, NFTA_CHAIN_FLAGS = 4, 5, 7, 10
@@ -71,6 +71,7 @@ class NftTable:
         self.version = _IP_VERSIONS[table.family]
         self.chains = chains
         self.is_dormant = is_dormant
+        self.is_iptables = table.name == "filter" and table.family != "inet"
         self._table = table
         self._rules: dict[str, list[Rule]] = {}
 
@@ -82,11 +83,11 @@ class NftTable:
 
     def edit(self, rules: list[RuleInChain], chains: list[str], accepts: list[Accept]) -> None:
         commands = []
-        for chain, address_field, cidr in accepts:
-            statements = _accepting(address_field, cidr)
-            commands.append(self._command("insert", "rule", chain=chain, expr=statements, comment=OUR_COMMENT))
-        for chain, rule in rules:
-            commands.append(self._command("delete", "rule", chain=chain, handle=rule.handle))
+        for accept in accepts:
+            rule = {"chain": accept.chain, "expr": _accepting(accept), "comment": accept.comment}
+            commands.append(self._command("insert", "rule", **rule))
+        for chain, old_rule in rules:
+            commands.append(self._command("delete", "rule", chain=chain, handle=old_rule.handle))
         # All are flushed before any is deleted, since they may jump to each other.
         commands.extend(self._command("flush", "chain", name=chain) for chain in chains)
         commands.extend(self._command("delete", "chain", name=chain) for chain in chains)
@@ -96,11 +97,19 @@ class NftTable:
         return {verb: {object_type: {"family": self._table.family, "table": self._table.name, **fields}}}
 
 
-def _accepting(address_field: str, cidr: str) -> list[Json]:
-    address, _, length = cidr.partition("/")
-    left = {"payload": {"protocol": "ip6" if ":" in address else "ip", "field": address_field}}
-    right = {"prefix": {"addr": address, "len": int(length)}}
-    return [{"match": {"op": "==", "left": left, "right": right}}, {"counter": None}, {"accept": None}]
+def _accepting(accept: Accept) -> list[Json]:
+    def match(protocol: str, field: str, value: object) -> Json:
+        return {"match": {"op": "==", "left": {"payload": {"protocol": protocol, "field": field}}, "right": value}}
+
+    matches = []
+    for field, cidr in (("saddr", accept.source), ("daddr", accept.destination)):
+        address, _, length = cidr.partition("/")
+        if address:
+            value = {"prefix": {"addr": address, "len": int(length)}} if length else address
+            matches.append(match("ip6" if ":" in address else "ip", field, value))
+    if accept.tcp_port:
+        matches.append(match("tcp", "dport", accept.tcp_port))
+    return [*matches, {"counter": None}, {"accept": None}]
 
 
 def _read_rule(rule: Json) -> Rule:
@@ -113,7 +122,7 @@ def _read_rule(rule: Json) -> Rule:
     return Rule(
         target=_target(statements[-1]) if statements else "",
         is_unconditional=len(statements) == 1,
-        is_ours=rule.get("comment") == OUR_COMMENT,
+        comment=rule.get("comment", ""),
         handle=rule["handle"],
     )
 

@@ -154,7 +154,11 @@ class Holders:
         standing = self._live.get(node.key, Standing())
         if standing.layer2 is Layer2.LOCAL:
             return Hindrance(Reason.ADDRESS_IN_USE, "another program has put the address on it")
-        if hindrance := self._eligibility.hindrance_to_announcing(node, self._assignment, self._services):
+        serves = standing.is_announcing or standing.layer2 is Layer2.STANDING_BY
+        hindrance = self._eligibility.hindrance_to_announcing(
+            node, self._assignment, self._services, serves_them=serves
+        )
+        if hindrance:
             return hindrance
         if self._reports.is_silent(node.key):
             return Hindrance(Reason.AGENT_DOWN, "its agent is down")

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nodegate.loadbalancer.eligibility import has_untolerated_taint
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
 from nodegate.model.assignment import Assignment, Mode
 from nodegate.model.cluster import Cluster
 from nodegate.model.digest import digest
 from nodegate.model.index import Index
-from nodegate.model.objects import Service
+from nodegate.model.objects import Node, Service
 
 _IDENTITY_LENGTH = 8
 
@@ -83,10 +84,16 @@ class Duties:
         nodes = [
             node
             for node in self._cluster.nodes.values()
-            if not eligibility.hindrance_to_announcing(node, assignment, served_here)
+            if not eligibility.hindrance_to_announcing(
+                node, assignment, served_here, serves_them=node.key == self._node
+            )
         ]
-        # Ready nodes come first. The hash spreads the addresses over them.
-        nodes.sort(key=lambda node: (not node.ready, digest(assignment.address, node.key)))
+
+        def preference(node: Node) -> tuple[bool, bool, str]:
+            # The others cannot tell that a tainted node still serves, so it waits for them. The hash spreads addresses.
+            return not node.ready, has_untolerated_taint(node, served_here), digest(assignment.address, node.key)
+
+        nodes.sort(key=preference)
         names = tuple(node.key for node in nodes)
         return names if self._node in names else ()
 

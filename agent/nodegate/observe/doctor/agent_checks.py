@@ -15,3 +15,7 @@ def readiness(facts: Facts) -> list[Finding]:
     if agent.problems:
         return [Finding(check, State.FAULT, "; ".join(agent.problems), "see its log")]
     return [Finding(check, State.OK, "ready")]
+
+
+def variables(facts: Facts) -> list[Finding]:
+    return [Finding("variables", State.WARNING, sentence) for sentence in facts.unknown_variables]

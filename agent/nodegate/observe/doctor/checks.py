@@ -17,6 +17,7 @@ type ClusterCheck = Callable[[Facts, Api], Awaitable[Finding]]
 
 NODE_CHECKS: list[NodeCheck] = [
     agent_checks.readiness,
+    agent_checks.variables,
     guard_checks.flush_guard,
     kernel_checks.kernel,
     kernel_checks.bridge_netfilter,

@@ -2,12 +2,11 @@
 
 import enum
 import ipaddress
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 
-from nodegate.model import names, nets
+from nodegate.model import k3s, names, nets
 from nodegate.model.cluster import Cluster
 from nodegate.model.objects import Pod
 
@@ -50,9 +49,12 @@ class Facts(msgspec.Struct, frozen=True):
     runs_k3s: bool = False
     sign_of_kube_router: str = ""  # Why it may still be running. Empty where nothing suggests so.
     servicelb_pod: str = ""  # The key of one that runs on this node.
+    is_servicelb_abandoned: bool = False  # Whether k3s will never delete its pods.
+    api_servers: tuple[tuple[str, int], ...] = ()  # Each address of a k3s server, with its API's port.
     families: tuple[int, ...] = (4,)
     pod_cidrs: tuple[str, ...] = ()
-    own_addresses: tuple[str, ...] = ()
+    own_addresses: tuple[str, ...] = ()  # Its InternalIPs.
+    node_addresses: tuple[str, ...] = ()  # With its ExternalIPs.
     peers: dict[str, str] = {}  # The address of each other ready node, by its name.
     # From the agent and the flags.
     agent: AgentReport | None = None  # None in the agent's own check-up.
@@ -61,9 +63,11 @@ class Facts(msgspec.Struct, frozen=True):
     does_load_balancing: bool = True
     cni_conf_dir: str = ""
     cni_bin_dir: str = ""
+    lib_dir: str = ""
+    unknown_variables: tuple[str, ...] = ()  # A sentence about each.
     lease_namespace: str = "kube-system"
     host_root: str = "/"
-    may_fix: bool = False  # Whether kube-router's leftovers may be removed.
+    may_fix: bool = False  # Whether kube-router's leftovers may be removed, and its accepts replaced.
 
     @property
     def kube_router_is_off(self) -> bool:
@@ -77,12 +81,19 @@ def gather(cluster: Cluster, node: str) -> Facts:
     local_pods = [pod for pod in cluster.pods_on[node].values() if not pod.finished]
     servicelb_pods = [pod.key for pod in local_pods if f"{names.SERVICELB}/svcname" in pod.labels]
     peers = [other for other in cluster.nodes.values() if other is not own_node and other.ready and other.internal]
-    k3s_servers = _k3s_servers(cluster)
+    k3s_servers = k3s.servers(cluster.nodes.values())
     return Facts(
         has_cluster=True,
         runs_k3s=bool(k3s_servers),
         sign_of_kube_router=_sign_of_kube_router(k3s_servers, local_pods),
         servicelb_pod=servicelb_pods[0] if servicelb_pods else "",
+        is_servicelb_abandoned=k3s.has_abandoned_servicelb(cluster.nodes.values()),
+        api_servers=tuple(
+            (address, server.api_port)
+            for name, server in k3s_servers.items()
+            for address in cluster.nodes[name].addresses
+        ),
+        node_addresses=own_node.addresses if own_node else (),
         families=tuple(sorted({span.version for span in pod_ranges})) or (4,),
         pod_cidrs=tuple(cidr for span in pod_ranges for cidr in _cidrs(span)),
         own_addresses=own_node.internal if own_node else (),
@@ -90,32 +101,9 @@ def gather(cluster: Cluster, node: str) -> Facts:
     )
 
 
-def disables_network_policy(arguments: list[str]) -> bool:
-    """k3s records `--flag=value` as two arguments, and the last use of a flag wins."""
-    words = [word for argument in arguments for word in argument.split("=", 1)]
-    is_disabled = False
-    for word, next_word in pairwise([*words, ""]):
-        if word == "--disable-network-policy":
-            is_disabled = next_word.lower() not in ("false", "f", "0")
-    return is_disabled
-
-
-def _k3s_servers(cluster: Cluster) -> dict[str, list[str]]:
-    """The arguments of each node that runs `k3s server`, by its name."""
-    servers = {}
-    for name, node in cluster.nodes.items():
-        try:
-            arguments = msgspec.json.decode(node.k3s_arguments, type=list[str])
-        except msgspec.DecodeError:
-            continue
-        if arguments and arguments[0] == "server":
-            servers[name] = arguments
-    return servers
-
-
-def _sign_of_kube_router(k3s_servers: dict[str, list[str]], local_pods: list[Pod]) -> str:
-    for name, arguments in sorted(k3s_servers.items()):
-        if not disables_network_policy(arguments):
+def _sign_of_kube_router(k3s_servers: dict[str, k3s.Server], local_pods: list[Pod]) -> str:
+    for name, server in sorted(k3s_servers.items()):
+        if not server.disables_network_policy:
             return f"the k3s server {name} runs without --disable-network-policy"
     for pod in local_pods:
         if pod.host_network and pod.labels.get("k8s-app") == "kube-router":

@@ -4,7 +4,9 @@ import enum
 
 import msgspec
 
-LEFTOVERS = "kube-router leftovers"  # The agent repeats this check sooner than the others.
+# After a finding of one of these checks, the agent's next check-up comes sooner.
+LEFTOVERS = "kube-router leftovers"
+POD_ACCEPTS = "pod accepts"
 
 
 class State(enum.StrEnum):

@@ -8,7 +8,7 @@ from nodegate_dataplane.breaker_packet import UDP_PORT
 from nodegate_dataplane.errors import KernelError
 from nodegate_dataplane.firewalls import Firewall
 
-from . import filter_tables, leftovers
+from . import filter_tables, leftovers, pod_accepts
 from .facts import Facts
 from .finding import Finding, State
 
@@ -28,9 +28,10 @@ _RISK_BY_HOOK = {
 
 
 def other_programs_rules(facts: Facts) -> list[Finding]:
-    """The leftovers come first, because their removal may open a closed chain to pods."""
+    """The first step must see kube-router's chains before the second removes them. Both may open a closed chain."""
     findings = []
     try:
+        findings += pod_accepts.keep(facts)
         findings.append(leftovers.find_or_remove(facts))
         findings += _host_firewall()
     except (KernelError, OSError) as error:
@@ -57,7 +58,5 @@ def _closed_chains(table: Firewall) -> Iterator[Finding]:
         risk = _RISK_BY_HOOK.get(chain.hook)
         if risk is None:
             continue
-        refusal = filter_tables.default_refusal(table, chain)
-        accepts_pods = any(rule.is_ours or rule.target == "FLANNEL-FWD" for rule in table.rules(chain.name))
-        if refusal and not accepts_pods:
+        if refusal := filter_tables.refusal_of_pods(table, chain):
             yield Finding(_CHECK, State.WARNING, f"in {table.name}, {refusal} may drop {risk.traffic}", risk.fix)

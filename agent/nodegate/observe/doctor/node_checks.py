@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from nodegate.cni import chaining
+from nodegate.model import k3s
 
 from .facts import Facts
 from .finding import Finding, State
@@ -16,7 +17,11 @@ def plugin(facts: Facts) -> Finding:
         return Finding("plugin", State.OK, "not checked, since no --cni-conf-dir is given")
     fix = "start the agent with the --cni-conf-dir and --cni-bin-dir that the container runtime uses"
     try:
+        if facts.cni_bin_dir:
+            chaining.check_bin_dir(Path(facts.cni_conf_dir), Path(facts.cni_bin_dir))
         path = chaining.check(Path(facts.cni_conf_dir))
+    except chaining.WrongBinDir as error:
+        return Finding("plugin", State.FAULT, str(error), "point both the flag and the pod's volume at that folder")
     except chaining.NotChained as error:
         return Finding("plugin", State.FAULT, str(error), fix)
     if facts.cni_bin_dir and not os.access(Path(facts.cni_bin_dir, chaining.PLUGIN), os.X_OK):
@@ -28,6 +33,10 @@ def servicelb(facts: Facts) -> list[Finding]:
     if not facts.has_cluster:
         return []
     sign = f"pod {facts.servicelb_pod} runs here" if facts.servicelb_pod else ""
+    if sign and facts.does_load_balancing and facts.is_servicelb_abandoned:
+        message = f"{sign}, and k3s will not delete it, because its cloud controller is off"
+        namespace, _, _name = facts.servicelb_pod.partition("/")
+        return [Finding("ServiceLB", State.WARNING, message, k3s.servicelb_removal(namespace))]
     return [_k3s_component("ServiceLB", sign, "--disable=servicelb", is_replaced=facts.does_load_balancing)]
 
 

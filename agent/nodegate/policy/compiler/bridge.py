@@ -7,7 +7,7 @@ from nodegate.model import nets
 from nodegate.model.nets import VERSIONS
 from nodegate.model.objects import Attachment
 from nodegate.model.policy import Direction
-from nodegate.rules import denial
+from nodegate.rules import denial, lapse
 from nodegate.rules.sets import ADDRESS, IP
 from nodegate_dataplane.nft.ruleset import Chain, Element, Hook, Part, Set
 
@@ -91,6 +91,7 @@ def _fixed_parts() -> tuple[Part, ...]:
         _ADVERT_TARGETS,
         forwarding_sets.ADVERT_TARGETS,
         *denial.parts((denial.Cause.FORGED, denial.Cause.NOT_ADDRESSED), family=_FAMILY),
+        lapse.CHECK_BRIDGE,
         _from_other_interfaces(),
         _check_neighbour_advert(),
         _check_other_mac(),
@@ -135,7 +136,8 @@ def _check_neighbour_advert() -> Chain:
 
 
 def _from_other_interfaces() -> Chain:
-    rules = [f"{IP[version]} saddr @{_POD_ADDRESSES[version].name} goto deny_forged" for version in VERSIONS]
+    suspect = f"meta priority set {lapse.SUSPECT_PRIORITY} accept"
+    rules = [f"{IP[version]} saddr @{_POD_ADDRESSES[version].name} {suspect}" for version in VERSIONS]
     return Chain("from_other_interfaces", (*rules, _LEARN_MAC), family=_FAMILY)
 
 

@@ -34,6 +34,11 @@ class _SettingReader:
             self.problems.append(f"{name}: {error}")
             return ()
 
+    def source_ranges(self, name: str, text: str) -> tuple[nets.Range, ...] | None:
+        """Kubernetes' default is all of IPv4, and many charts write it out. k3s and kube-proxy then admit IPv6 too."""
+        is_default = {cidr.strip() for cidr in text.split(",")} == {"0.0.0.0/0"}
+        return None if is_default else self.ranges(name, text)
+
     def tolerations(self, name: str, text: str) -> tuple[Toleration, ...]:
         if not text.strip():
             return ()
@@ -54,9 +59,9 @@ def service(source: wire.Service) -> Service:
     settings = _SettingReader()
     ranges_in_spec = ",".join(spec.load_balancer_source_ranges or ())
     if ranges_in_spec:
-        source_ranges = settings.ranges("loadBalancerSourceRanges", ranges_in_spec)
+        source_ranges = settings.source_ranges("loadBalancerSourceRanges", ranges_in_spec)
     else:
-        source_ranges = settings.ranges(names.SOURCE_RANGES, annotations.get(names.SOURCE_RANGES, ""))
+        source_ranges = settings.source_ranges(names.SOURCE_RANGES, annotations.get(names.SOURCE_RANGES, ""))
     node_addresses = settings.ranges(names.NODE_ADDRESSES, annotations.get(names.NODE_ADDRESSES, ""))
     tolerations = settings.tolerations(names.TOLERATIONS, annotations.get(names.TOLERATIONS, ""))
     asked_in_annotation = _pool_annotation(annotations, "loadBalancerIPs")
