@@ -9,7 +9,7 @@ import threading
 import pytest
 from scapy.layers.inet import TCP, UDP
 
-from integration.lab import packets
+from integration.lab import k3s, packets
 from integration.lab.apiserver import ROOT
 from integration.lab.cluster import answerer, blocked, eventually, reaches
 from nodegate.demo.pods import installed
@@ -156,17 +156,11 @@ COMMIT
 
 @pytest.mark.parametrize(("flavour", "by_hand"), [("nft", False), ("legacy", False), ("legacy", True)])
 def test_kube_routers_leftovers_go_once_it_is_off_and_a_closed_firewall_still_passes_pods(lab, flavour, by_hand):
-    def k3s(*flags):
-        lab.api.patch(
-            lab.n2.object, {"metadata": {"annotations": {"k3s.io/node-args": json.dumps(["server", *flags])}}}
-        )
-        lab.settle()
-
     lab.service("web", 80, backends=[lab.pod("web")])
     for name in ("KUBE-SRC-ABC", "theirs"):
         lab.n1.run("ipset", "-exist", "create", name, "hash:ip")
     if not by_hand:
-        k3s()
+        k3s.start_server(lab, lab.n2)
     lab.n1.run(f"iptables-{flavour}-restore", input=LEFTOVERS)
     try:
         assert blocked(lab.client, lab.n1.addresses[4], 80)
@@ -180,10 +174,10 @@ def test_kube_routers_leftovers_go_once_it_is_off_and_a_closed_firewall_still_pa
             eventually(lambda: "KubeRouter" in lab.reasons(lab.n1.object), seconds=60)
             assert doctor(lab, "--fix", *lab.flags)["kube-router"]["state"] == "warning"
             assert "KUBE-POD-FW" in lab.n1.run(f"iptables-{flavour}-save")
-            k3s("--disable-network-policy")
+            k3s.start_server(lab, lab.n2, "--disable-network-policy")
         eventually(lambda: answerer(lab.client, lab.n1.addresses[4], 80), "web", 60)
-        left = lab.n1.run(f"iptables-{flavour}-save")
-        assert "KUBE-" not in left and "-j THEIRS" in left
+        eventually(lambda: "KUBE-" not in lab.n1.run(f"iptables-{flavour}-save"))
+        assert "-j THEIRS" in lab.n1.run(f"iptables-{flavour}-save")
         eventually(lambda: lab.n1.run("ipset", "list", "-n").split(), ["theirs"])
     finally:
         lab.n1.run(f"iptables-{flavour}-restore", input="*filter\n:FORWARD ACCEPT\nCOMMIT\n")
