@@ -93,6 +93,7 @@ FLAGS = {
     "flushGuard": (False, "off"),
     "httpAddress": ("127.0.0.1:9000", "127.0.0.1:9000"),
     "ipMode": ("Proxy", "Proxy"),
+    "libDir": ("/data/lib", "/data/lib"),
     "loadBalancer": (False, False),
     "logFormat": ("json", "json"),
     "nodeAddresses": (["10.0.0.0/8", "fd00::/8"], "10.0.0.0/8,fd00::/8"),
@@ -111,6 +112,7 @@ def test_each_flag_reaches_the_command(monkeypatch):
     values = {"agent": {name: given for name, (given, _) in FLAGS.items()}, "fastPath": True}
     daemonset = render(values, namespace="net")[AGENTS]
 
+    assert environment(daemonset).keys() <= {option.envvar for option in agent.params}
     for variable, value in environment(daemonset).items():
         monkeypatch.setenv(variable, value)
     parsed = agent.make_context("agent", ["--node-name", "n1"]).params

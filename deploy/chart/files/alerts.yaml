@@ -3,6 +3,12 @@
 groups:
   - name: nodegate
     rules:
+      # Every other alert needs an agent that answers.
+      - alert: NodegateAgentsAbsent
+        expr: absent(nodegate_ready)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No nodegate agent answers Prometheus. If none runs, no pod can start and no rule changes."}
       - alert: NodegateNotReady
         expr: nodegate_ready == 0
         for: 5m
@@ -54,6 +60,11 @@ groups:
         for: 7d
         labels: {severity: info}
         annotations: {summary: "Policies on {{ $labels.instance }} only report."}
+      - alert: NodegateServicePending
+        expr: max by (service) (nodegate_service_pending) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The Service {{ $labels.service }} has no address. Describe it to see why."}
       # A pool of one or two addresses is meant to be full.
       - alert: NodegatePoolNearlyFull
         expr: nodegate_pool_used >= 0.85 * (nodegate_pool_used + nodegate_pool_free) and nodegate_pool_used > 2

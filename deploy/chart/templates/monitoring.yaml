@@ -11,8 +11,6 @@ spec:
       {{- with .Values.podMonitor.interval }}
       interval: {{ quote . }}
       {{- end }}
-      # The agent's own `namespace` and `service` labels describe Services, and must not give way to the target's.
-      honorLabels: true
       # The alerts name an instance, and a node's name says more than its address.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
