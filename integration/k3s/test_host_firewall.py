@@ -69,6 +69,7 @@ def test_pods_keep_what_kube_router_let_through_after_k3s_strips_it_and_after_a_
     reboot(lab, flavour, "--lib-dir", tmp_path)
     eventually(lambda: [answerer(pod, node, port) for port in (API_PORT, OTHER_PORT)], ["n1", "n1"], 60)
     assert reaches(pod, lab.n2.addresses[4], API_PORT) and blocked(lab.client, node, API_PORT)
+    k3s.strip_iptables(lab.n1, flavour)  # It writes our rules back in iptables' own form.
     assert host_firewall(lab) == ["ok"]
     assert lab.n1.run(f"iptables-{flavour}-save").count("nodegate") == 3
 
@@ -88,8 +89,16 @@ def test_where_kube_router_was_never_seen_pods_get_only_the_api_server(lab, flav
         assert blocked(pod, node.addresses[4], OTHER_PORT)
     assert blocked(lab.client, lab.n1.addresses[4], API_PORT)
     saved = lab.n1.run(f"iptables-{flavour}-save").count("nodegate")
+    k3s.strip_iptables(lab.n1, flavour)
     assert host_firewall(lab) == ["warning", "warning"]
     assert lab.n1.run(f"iptables-{flavour}-save").count("nodegate") == saved
+
+    # iptables-save before 1.8.8 leaves the port out of a rule that nft has written.
+    widened = lab.n1.run(f"iptables-{flavour}-save").replace(f"-m tcp --dport {API_PORT}", "")
+    lab.n1.run(f"iptables-{flavour}-restore", input=widened)
+    assert reaches(pod, lab.n1.addresses[4], OTHER_PORT)
+    host_firewall(lab)
+    assert reaches(pod, lab.n1.addresses[4], API_PORT) and blocked(pod, lab.n1.addresses[4], OTHER_PORT)
 
 
 def test_a_table_that_kube_router_never_touched_is_left_alone(lab):

@@ -136,6 +136,14 @@ def test_the_hosts_plugin_runs_without_python_stays_chained_and_can_be_removed(n
     assert "nodegate" not in node.run("nft", "list", "ruleset")
 
 
+def test_in_a_user_namespace_the_agent_says_why_it_cannot_run(node):
+    container = ("unshare", "--map-root-user", "--net")
+    done = node.attempt(
+        *container, node.agent.program, "agent", "--node-name=n1", f"--run-dir={node.run_dir}", *node.agent.flags
+    )
+    assert done.returncode == 2 and "unprivileged container" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_klipper_containers_share_a_namespace(node):
     backend, processes = LabSandbox(node, "demo/backend").wire(), []
     node.servers.serve(backend, "tcp", 8080)

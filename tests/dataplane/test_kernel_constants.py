@@ -20,7 +20,7 @@ HEADERS = """
     sys/socket.h netinet/tcp.h netinet/icmp6.h linux/if.h linux/if_arp.h linux/if_ether.h linux/netfilter.h
     linux/netfilter/nf_conntrack_common.h linux/netfilter/nf_tables.h linux/netfilter/nfnetlink.h
     linux/netfilter/nfnetlink_conntrack.h linux/netfilter/nfnetlink_log.h linux/netlink.h linux/pkt_cls.h
-    linux/pkt_sched.h linux/nexthop.h linux/rtnetlink.h linux/sock_diag.h
+    linux/netfilter/nf_tables_compat.h linux/pkt_sched.h linux/nexthop.h linux/rtnetlink.h linux/sock_diag.h
 """
 NOT_IN_THE_HEADERS = (
     *("OUR_TAG", "INGRESS", "EGRESS"),  # Our own.

@@ -1,7 +1,5 @@
 """Finds the node's pod bridges, and tells the plan which one its rules lapse with. See `rules.lapse`."""
 
-import functools
-
 from nodegate.model import nets
 from nodegate.model.directory import AddressDirectory
 from nodegate.plan.changes import Changes
@@ -10,7 +8,6 @@ from nodegate.rules import lapse
 from nodegate.rules.lapse import PodBridge
 from nodegate_dataplane.netlink.links import Host, Link
 from nodegate_dataplane.nft import elements
-from nodegate_dataplane.nft.library import Rejected
 from nodegate_dataplane.nft.ruleset import label
 from nodegate_dataplane.nft.writer import Writer
 
@@ -71,19 +68,9 @@ class PodBridgeFollower:
         return PodBridge(bridge.name, bridge.number, self._addresses_to_check(bridge))
 
     def _addresses_to_check(self, bridge: Link) -> tuple[str, ...]:
-        if not self._plan.balancer or not self._may_set_addresses:
+        if not self._plan.balancer:
             return ()
         pod_ranges = self._plan.directory.own_ranges()
         own = [own.address for own in self._host.addresses.values() if own.link == bridge.number]
         gateways = {nets.version(address): address for address in sorted(own) if nets.within(address, pod_ranges)}
         return tuple(gateways.values())
-
-    @functools.cached_property
-    def _may_set_addresses(self) -> bool:
-        """In a user namespace, such as an unprivileged container's, newer kernels let no rule change a packet."""
-        rules = "; ".join(lapse.accept_if_gone("192.0.2.1"))
-        try:
-            self._writer.nft.check(f"table inet nodegate_probe {{ chain probe {{ {rules}; }}; }}")
-        except Rejected:
-            return False
-        return True

@@ -47,7 +47,7 @@ class PodBridge(NamedTuple):
 
 def parts(bridge: PodBridge | None) -> Iterator[Part]:
     """With no bridge, nothing lapses."""
-    gone_rules = {nets.version(address): accept_if_gone(address) for address in (bridge.addresses if bridge else ())}
+    gone_rules = {nets.version(address): _accept_if_gone(address) for address in (bridge.addresses if bridge else ())}
     for version, name in ACCEPT_IF_GONE.items():
         yield Chain(name, gone_rules.get(version, ()))
     if bridge is None:
@@ -64,7 +64,7 @@ def parts(bridge: PodBridge | None) -> Iterator[Part]:
     yield Chain(ACCEPT_IF_REPLACED, tuple(f"{match} accept" for match in evidence))
 
 
-def accept_if_gone(address: str) -> tuple[str, ...]:
+def _accept_if_gone(address: str) -> tuple[str, ...]:
     """For a flow's first packet, before DNAT. nft can look up only a packet's own address, so it is set and reset."""
     ip = IP[nets.version(address)]
     restore = f"{ip} daddr set ct original {ip} daddr"

@@ -11,6 +11,7 @@ class Rule(NamedTuple):
     target: str  # A verdict in lower case, or a chain's name.
     is_unconditional: bool
     comment: str
+    has_port: bool  # Whether it matches on a TCP port.
     handle: Any  # What its own table needs to delete it.
 
     @property
@@ -20,6 +21,11 @@ class Rule(NamedTuple):
     @property
     def accepts_all_pods(self) -> bool:
         return self.comment == _ALL_PODS
+
+    @property
+    def has_lost_its_port(self) -> bool:
+        """iptables-save before 1.8.8 leaves out a port that nft has written, so a restore makes the rule wider."""
+        return self.is_ours and not self.accepts_all_pods and not self.has_port
 
 
 class FilterChain(NamedTuple):

@@ -94,4 +94,5 @@ def _read_rule(rule: Any) -> Rule:
         and not (rule.in_interface or rule.out_interface)
         and rule.protocol == "ip"  # Its name for any protocol.
     )
-    return Rule(target, is_unconditional, comment="".join(comments), handle=rule)
+    has_port = any(match.name == "tcp" for match in rule.matches)
+    return Rule(target, is_unconditional, "".join(comments), has_port, handle=rule)

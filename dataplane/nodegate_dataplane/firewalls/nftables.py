@@ -16,12 +16,18 @@ from .interface import Accept, FilterChain, Firewall, Rule, RuleInChain
 # linux/netfilter/nf_tables.h
 NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE, NFTA_CHAIN_FLAGS = 4, 5, 7, 10
 NFTA_HOOK_HOOKNUM = 1
+NFT_MSG_GETRULE = 7
+NFTA_RULE_TABLE, NFTA_RULE_CHAIN, NFTA_RULE_HANDLE, NFTA_RULE_EXPRESSIONS = 1, 2, 3, 4
+NFTA_EXPR_NAME, NFTA_EXPR_DATA = 1, 2
 NFT_CHAIN_BINDING = 0x4
+# linux/netfilter/nf_tables_compat.h
+NFTA_MATCH_NAME, NFTA_MATCH_INFO = 1, 3
 # linux/netfilter.h
 NF_DROP = 0
 
 _IP_VERSIONS = {"ip": 4, "ip6": 6, "inet": 0}  # By family, as in `Firewall.version`.
 _HOOKS = ("prerouting", "input", "forward", "output", "postrouting", "ingress")  # In the order of enum nf_inet_hooks.
+_PORT = {"payload": {"protocol": "tcp", "field": "dport"}}
 
 type Json = dict[str, Any]  # An object of libnftables-json(5).
 
@@ -78,7 +84,9 @@ class NftTable:
     def rules(self, chain: str) -> list[Rule]:
         if chain not in self._rules:
             listed = child_process.run(self._command("list", "chain", name=chain))
-            self._rules[chain] = [_read_rule(entry["rule"]) for entry in listed if "rule" in entry]
+            matches = _iptables_matches(self._table, chain)
+            rules = [entry["rule"] for entry in listed if "rule" in entry]
+            self._rules[chain] = [_read_rule(rule, matches.get(rule["handle"], {})) for rule in rules]
         return self._rules[chain]
 
     def edit(self, rules: list[RuleInChain], chains: list[str], accepts: list[Accept]) -> None:
@@ -112,7 +120,23 @@ def _accepting(accept: Accept) -> list[Json]:
     return [*matches, {"counter": None}, {"accept": None}]
 
 
-def _read_rule(rule: Json) -> Rule:
+def _iptables_matches(table: TableName, chain: str) -> dict[int, dict[str, bytes]]:
+    """For each rule's handle, the data of its iptables extensions by name. libnftables' JSON leaves that out."""
+    names = netlink.text(NFTA_RULE_TABLE, table.name) + netlink.text(NFTA_RULE_CHAIN, chain)
+    matches: dict[int, dict[str, bytes]] = {}
+    with netlink.Netlink(netlink.NETLINK_NETFILTER) as netfilter:
+        for body in netfilter.dump(tables.message_type(NFT_MSG_GETRULE), tables.family_header(table.family) + names):
+            _family, fields = netlink.netfilter_body(body)
+            of_rule = matches[int.from_bytes(fields[NFTA_RULE_HANDLE])] = {}
+            for _type, payload in netlink.attribute_list(fields.get(NFTA_RULE_EXPRESSIONS, b"")):
+                expression = netlink.attributes(payload)
+                if netlink.read_text(expression[NFTA_EXPR_NAME]) == "match":
+                    match = netlink.attributes(expression[NFTA_EXPR_DATA])
+                    of_rule[netlink.read_text(match[NFTA_MATCH_NAME])] = match[NFTA_MATCH_INFO]
+    return matches
+
+
+def _read_rule(rule: Json, iptables_matches: dict[str, bytes]) -> Rule:
     statements: list[Json] = []
     for statement in rule.get("expr", ()):
         if not isinstance(statement, dict):  # nft gives a statement that has no JSON form as a string.
@@ -121,8 +145,10 @@ def _read_rule(rule: Json) -> Rule:
             statements.append(statement)
     return Rule(
         target=_target(statements[-1]) if statements else "",
-        is_unconditional=len(statements) == 1,
-        comment=rule.get("comment", ""),
+        is_unconditional=len(statements) == (2 if "comment" in iptables_matches else 1),
+        comment=rule.get("comment") or netlink.read_text(iptables_matches.get("comment", b"")),
+        has_port="tcp" in iptables_matches
+        or any(statement.get("match", {}).get("left") == _PORT for statement in statements),
         handle=rule["handle"],
     )
 

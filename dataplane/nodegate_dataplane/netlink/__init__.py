@@ -15,6 +15,8 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from nodegate_dataplane.errors import KernelError
+
 # linux/netlink.h
 NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_NETFILTER = 0, 4, 12
 NLM_F_REQUEST, NLM_F_ACK, NLM_F_REPLACE, NLM_F_DUMP, NLM_F_CREATE = 0x1, 0x4, 0x100, 0x300, 0x400
@@ -32,6 +34,9 @@ _NLMSGHDR = struct.Struct("=IHHII")  # Length, type, flags, sequence number, the
 _NLATTR = struct.Struct("=HH")  # Length, type.
 _NFGENMSG = struct.Struct("!BBH")  # Family, version, resource ID. Every netfilter body starts with it.
 _LARGEST_DATAGRAM = 1 << 16
+_NEEDS_THE_HOSTS_ROOT = (
+    "this needs the host's own CAP_NET_ADMIN, which a user namespace, such as an unprivileged container, does not give"
+)
 
 type Attributes = dict[int, bytes]  # Payloads by type.
 
@@ -140,7 +145,10 @@ class Netlink(socket.socket):
         if not self.port_id:  # A socket that was passed as `fileno` may be bound already.
             self.bind((0, groups))
         if receive_buffer:
-            self.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, receive_buffer)
+            try:
+                self.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, receive_buffer)
+            except PermissionError as error:
+                raise KernelError(_NEEDS_THE_HOSTS_ROOT) from error
 
     @property
     def port_id(self) -> int:

@@ -33,11 +33,18 @@ def keep(facts: Facts) -> list[Finding]:
             accepts, traffic = for_all_traffic(table, table.chains, facts.pod_cidrs), "pods' traffic"
         else:
             accepts, traffic = list(_for_api_servers(table, facts)), "pods' traffic to the API server"
-        if accepts:
-            table.edit([], [], accepts)
+        ours = [
+            (chain.name, rule)
+            for chain in _chains_for_pods(table.chains)
+            for rule in table.rules(chain.name)
+            if rule.is_ours
+        ]
+        widened = [(chain, rule) for chain, rule in ours if rule.has_lost_its_port]
+        if accepts or widened:
+            table.edit(widened, [], accepts)
             message = f"{table.name} drops by default, so it now accepts {traffic}, as under kube-router"
             findings.append(Finding(POD_ACCEPTS, State.FIXED, message))
-        elif any(rule.is_ours for chain in _chains_for_pods(table.chains) for rule in table.rules(chain.name)):
+        elif ours:
             findings.append(Finding(POD_ACCEPTS, State.OK, f"{table.name} accepts {traffic}"))
     return findings
 
@@ -60,7 +67,7 @@ def _for_api_servers(table: Firewall, facts: Facts) -> Iterator[Accept]:
     for chain in _chains_for_pods(table.chains):
         if not filter_tables.refusal_of_pods(table, chain):
             continue
-        comments = {rule.comment for rule in table.rules(chain.name)}
+        comments = {rule.comment for rule in table.rules(chain.name) if rule.has_port}
         for address, port in facts.api_servers:
             for cidr in _of_its_family(table, facts.pod_cidrs):
                 is_on_the_way = chain.hook == "forward" or address in facts.node_addresses
