@@ -14,7 +14,7 @@ from integration.lab import packets
 from integration.lab.agents import LabAgent
 from integration.lab.cluster import blocked, eventually, reaches
 from integration.lab.network import LabNetwork
-from integration.lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, needs_owned_tables, our_tables
+from integration.lab.programs import GENERATIONS, NFT_1_0, NFT_1_1, needs_owned_tables, needs_twin, our_tables
 from integration.lab.sandboxes import LabSandbox
 from integration.lab.servers import LabServers
 from nodegate.demo.pods import installed
@@ -25,7 +25,9 @@ from nodegate_dataplane.nft.guard import host_nft_obstacle
 from tests import objects
 
 LAB = {"nodes": 1, "flags": ("--address-pool=lan=192.168.50.200/32",)}
-GUARDS = pytest.mark.parametrize("guard", [pytest.param("auto", marks=needs_owned_tables), "twin"])
+GUARDS = pytest.mark.parametrize(
+    "guard", [pytest.param("auto", marks=needs_owned_tables), pytest.param("twin", marks=needs_twin)]
+)
 RELOAD = "flush ruleset\ntable inet filter {\nchain input { type filter hook input priority 0; }\n}\n"
 
 

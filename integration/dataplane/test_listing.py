@@ -5,19 +5,26 @@ import random
 
 import pytest
 
-from integration.lab.programs import needs_owned_tables
+from integration.lab.programs import needs_owned_tables, needs_twin
 from nodegate.demo.netns import Netns
 from nodegate.model.settings import Settings
 from nodegate.plan.node import NodePlan
+from nodegate_dataplane.nft import features
 from nodegate_dataplane.nft.guard import Guard
+from nodegate_dataplane.nft.library import Nft
 from nodegate_dataplane.nft.writer import Writer
 from tests.plan.test_incremental import random_event
 
 
-@pytest.mark.parametrize("guard", [pytest.param(Guard.OWNED, marks=needs_owned_tables), Guard.TWIN, Guard.NONE])
+@pytest.mark.parametrize(
+    "guard",
+    [pytest.param(Guard.OWNED, marks=needs_owned_tables), pytest.param(Guard.TWIN, marks=needs_twin), Guard.NONE],
+)
 @pytest.mark.parametrize("seed", range(4))
 def test_random_changes_need_no_rebuild_and_list_as_they_were_planned(seed, guard):
-    rng, plan = random.Random(seed), NodePlan(Settings("n1", reject=bool(seed % 2), fast_path=bool(seed % 2)))
+    in_prerouting = seed == 3 or not features.checks_reverse_path_after_routing(Nft())
+    settings = Settings("n1", reject=bool(seed % 2), fast_path=bool(seed % 2), reverse_path_in_prerouting=in_prerouting)
+    rng, plan = random.Random(seed), NodePlan(settings)
     plan.balancer.set_addresses({"192.168.50.11", "fd50::11"})
     with contextlib.closing(Netns()) as namespace, namespace.entered():
         writer = Writer(plan.ruleset, guard)

@@ -32,6 +32,9 @@ OLD_RELEASE = ROOT / ".tools/old-release/venv/bin/nodegate"  # On nft 1.0.6, as 
 # Linux 6.9 or later. On an older kernel, `--flush-guard auto` gives a twin or nothing.
 KEEPS_OWNED_TABLES = tables.kernel_knows(tables.NFT_TABLE_F_OWNER | tables.NFT_TABLE_F_PERSIST)
 needs_owned_tables = pytest.mark.skipif(not KEEPS_OWNED_TABLES, reason="the kernel is older than Linux 6.9")
+needs_twin = pytest.mark.skipif(
+    not tables.kernel_knows(tables.NFT_TABLE_F_OWNER), reason="the kernel is older than Linux 5.13"
+)
 
 
 def name_of(generation):

@@ -208,6 +208,21 @@ def test_a_forged_source_is_dropped_even_inside_an_open_flow(lab, version):
     assert not lab.servers.heard_with(b"forged")
 
 
+def test_a_pods_address_is_refused_from_outside_the_node(lab):
+    db, good = lab.pod("db"), lab.pod("good")
+    lab.servers.serve(lab.n1, "host", 8080, "udp")
+    outside = [block(cidr) for cidr in ("192.168.50.0/24", "fd50::/64")]
+    lab.policy("db", DB, ingress=[{"from": [pods(app="good"), *outside]}])
+    for version, cidr in zip((4, 6), lab.n1.pod_cidrs, strict=True):
+        lab.client.ip(f"route replace {cidr} via {lab.n1.addresses[version]}")
+        for target in (db.addresses[version], lab.n1.addresses[version]):
+            assert reaches(good, target, protocol="udp")
+            packets.send(lab.client, packets.ip(good.addresses[version], target) / UDP(sport=5, dport=8080) / b"forged")
+            assert reaches(lab.client, target, protocol="udp")
+        lab.client.ip(f"route delete {cidr}")
+    assert not lab.servers.heard_with(b"forged")
+
+
 @pytest.mark.parametrize("direction", ["ingress", "egress"])
 def test_a_remembered_verdict_goes_with_the_rule_or_label_that_gave_it(lab, direction):
     """With this many policies a pod's verdicts are cached."""

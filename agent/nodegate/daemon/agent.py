@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import logging
 import signal
@@ -46,8 +47,10 @@ from nodegate.support import failures
 from nodegate_dataplane import teardown
 from nodegate_dataplane.netlink import routes
 from nodegate_dataplane.netlink.nflog import Logged
-from nodegate_dataplane.nft import guard
+from nodegate_dataplane.nft import features, guard
+from nodegate_dataplane.nft.library import Nft
 
+from . import kernel_wait
 from .chainer import Chainer
 from .commit_loop import CommitLoop
 from .control import Control
@@ -310,6 +313,9 @@ async def run(settings: Settings, options: Options) -> None:
         loop.add_signal_handler(number, stop)
     loop.set_exception_handler(report_loop_exception)
     log.info("nodegate %s starts on node %s", __version__, settings.node)
+    await kernel_wait.until_usable(options)
+    if not features.checks_reverse_path_after_routing(Nft()):
+        settings = dataclasses.replace(settings, reverse_path_in_prerouting=True)
     # The first sync makes many objects and frees few, so the collector would only slow it down.
     gc.disable()
     loop.call_later(60, gc.enable)

@@ -14,7 +14,6 @@ from .network import Node
 from .pods import installed
 
 HTTP_PORT = 9780  # The default of --http-address.
-_START_SECONDS = 60
 STOP_SECONDS = 30
 _LOG_TAIL_CHARACTERS = 3000
 
@@ -25,6 +24,8 @@ class Response(NamedTuple):
 
 
 class AgentProcess:
+    start_seconds: float = 60
+
     def __init__(self, node: Node, *flags: object) -> None:
         self.node = node
         self.flags = flags
@@ -59,7 +60,7 @@ class AgentProcess:
             return self.get("/readyz").status == HTTPStatus.OK and (self.node.run_dir / SOCKET_NAME).exists()
 
         try:
-            wait_for(is_ready, "the agent to be ready", _START_SECONDS)
+            wait_for(is_ready, "the agent to be ready", self.start_seconds)
         except Problem as error:
             raise Problem(f"{error}: {self.log[-_LOG_TAIL_CHARACTERS:]}") from None
         return self

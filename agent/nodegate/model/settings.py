@@ -20,3 +20,4 @@ class Settings:
     servicelb_namespace: str = "kube-system"
     pools: tuple[Pool, ...] = ()  # Those from flags.
     peer_wait: float = 1.0  # Seconds that ADD waits for other nodes to confirm a new pod.
+    reverse_path_in_prerouting: bool = False  # For a kernel that can check it nowhere else.

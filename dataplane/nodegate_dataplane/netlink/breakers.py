@@ -11,6 +11,7 @@ No traffic passes through either interface. The agent resets a *tripped* breaker
 """
 
 import enum
+import errno
 import socket
 import struct
 
@@ -43,6 +44,17 @@ class Breaker(enum.IntEnum):
     def next_hop(self, version: int) -> int:
         """Its ID, such as 978014 for the first breaker's IPv4 routes."""
         return links.OUR_TAG * 100 + self.value * 10 + version
+
+
+def kernel_has_vxlan() -> bool:
+    """Ask for a VXLAN interface with no ID. The driver refuses that as invalid, so nothing is made."""
+    kind = netlink.nested(links.IFLA_LINKINFO, netlink.text(links.IFLA_INFO_KIND, "vxlan"))
+    try:
+        with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
+            rtnetlink.request(links.RTM_NEWLINK, bytes(links.IFINFOMSG.size) + kind, netlink.NLM_F_CREATE)
+    except OSError as error:
+        return error.errno != errno.EOPNOTSUPP
+    return True
 
 
 def create(breaker: Breaker, *, over_ipv6: bool) -> None:

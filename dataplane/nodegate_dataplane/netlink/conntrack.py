@@ -10,7 +10,7 @@ from nodegate_dataplane import netlink
 from . import attribute, attributes, nested
 
 # linux/netfilter/nfnetlink_conntrack.h
-IPCTNL_MSG_CT_NEW, IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE = 0, 1, 2
+IPCTNL_MSG_CT_NEW, IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE, IPCTNL_MSG_CT_GET_STATS = 0, 1, 2, 5
 CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_TUPLE_MASTER = 1, 2, 14
 CTA_STATUS, CTA_STATUS_MASK = 3, 26
 CTA_MARK, CTA_MARK_MASK = 8, 21

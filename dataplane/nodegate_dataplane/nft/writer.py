@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from nodegate_dataplane import netlink
 
-from . import elements, tables
+from . import elements, features, tables
 from .guard import Guard
 from .library import Nft, Rejected
 from .listing import Listing
@@ -37,6 +37,7 @@ class Writer:
         self._twin = TableCopy(tables.TWIN, self.nft, self.reader)
         self._trusted = False  # Whether the main tables are known to hold what was last committed.
         self._twin_guards = False  # Whether an owned twin holds what was last committed.
+        self._diagnoses: dict[str, str] = {}  # By the error of a rebuild, until one succeeds.
         ruleset.put("writer", [COMPLETE])
 
     @property
@@ -90,7 +91,7 @@ class Writer:
         delta = planned if was_trusted else self._delta_from_kernel()
         rebuilt = False
         if delta is None or not _try_to_apply(self._main, delta):
-            delta = self._rebuild()
+            delta = self._rebuild_or_explain()
             rebuilt = True
 
         if self.guard is Guard.TWIN:
@@ -131,6 +132,27 @@ class Writer:
         whole = Listing().delta_to(self.ruleset)
         assert whole is not None
         return whole
+
+    def _rebuild_or_explain(self) -> Delta:
+        """nft reports a missing module as "No such file or directory", so add what the kernel lacks."""
+        try:
+            whole = self._rebuild()
+        except (Rejected, OSError) as error:
+            # The trials take a while, and a failed commit is repeated every second.
+            if str(error) not in self._diagnoses:
+                self._diagnoses[str(error)] = self._what_the_kernel_lacks()
+            if diagnosis := self._diagnoses[str(error)]:
+                raise Rejected(f"{diagnosis}; nftables says: {error}") from error
+            raise
+        self._diagnoses.clear()
+        return whole
+
+    def _what_the_kernel_lacks(self) -> str:
+        try:
+            lacking = features.missing(self.nft)
+        except Rejected:
+            return ""
+        return features.describe(lacking) if lacking else ""
 
     def _rebuild(self) -> Delta:
         """Replace the main tables while the twin enforces, and keep what they have learnt and counted."""

@@ -20,6 +20,7 @@ NODE_CHECKS: list[NodeCheck] = [
     agent_checks.variables,
     guard_checks.flush_guard,
     kernel_checks.kernel,
+    kernel_checks.fast_path,
     kernel_checks.bridge_netfilter,
     kernel_checks.forwarding,
     node_checks.plugin,

@@ -28,6 +28,7 @@ class AgentReport(msgspec.Struct, frozen=True):
     does_policy: bool = True
     does_load_balancing: bool = True
     flush_guard: dict[str, str] | None = None  # Its `kind`, and the `reason` why there is none.
+    fast_path: str = "off"  # Or "loading", "on", or why it does not work.
 
     @classmethod
     def from_status(cls, run_dir: str, status: dict[str, Any]) -> AgentReport:
@@ -40,6 +41,7 @@ class AgentReport(msgspec.Struct, frozen=True):
             does_policy=status["jobs"].get("policy", True),
             does_load_balancing=status["jobs"].get("loadBalancer", True),
             flush_guard=status.get("flushGuard"),  # An older agent does not say.
+            fast_path=status["fastPath"]["state"],
         )
 
 

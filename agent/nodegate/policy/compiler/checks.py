@@ -6,7 +6,7 @@ from typing import assert_never
 from nodegate.model.nets import VERSIONS
 from nodegate.model.policy import Direction, Exemption
 from nodegate.rules.sets import IP, POD_RANGES, POD_TO_ITSELF, PODS, address_pair_sets
-from nodegate_dataplane.nft.ruleset import Chain, Part, Set
+from nodegate_dataplane.nft.ruleset import Chain, Hook, Part, Set
 
 from . import conntrack_helpers, forwarding_sets, untracked
 from .dispatch import ISOLATED
@@ -23,14 +23,19 @@ CHECK_QUARANTINE = "check_quarantine"
 _FIRST_EPHEMERAL_PORT = 32768
 _DISCOVERY = "icmpv6 type { nd-router-solicit, nd-router-advert, nd-neighbor-solicit, nd-neighbor-advert }"
 _ICMP_ERRORS_AND_DISCOVERY = ("ct state related ct status ! expected accept", f"{_DISCOVERY} ip6 hoplimit 255 accept")
+# A flow that has had no reply, as under VXLAN, stays new. Its first packet has been checked.
+_SKIP_IF_CHECKED = "ct state new ct status confirmed return"
+_AFTER_DNAT_PRIORITY = -20
 
 
-def parts() -> Iterator[Part]:
+def parts(*, reverse_path_in_prerouting: bool) -> Iterator[Part]:
     """All but `check_known_pods`, which changes."""
     yield POD_ONLY_BRIDGES
     yield from QUARANTINE.values()
-    yield from _checks_of_new_flows()
+    yield from _checks_of_new_flows(with_reverse_path=not reverse_path_in_prerouting)
     yield _check_reverse_path()
+    if reverse_path_in_prerouting:
+        yield _prerouting_chain()
     # Conntrack cannot say whether an invalid packet is a request or a reply.
     yield Chain("check_invalid", (*_deny_if_isolated(sender=Direction.EGRESS, receiver=Direction.INGRESS), "accept"))
     # If the packet is in fact a reply, these are the policies that should have judged its flow.
@@ -85,21 +90,20 @@ def _accept_exempt(exemption: Exemption) -> list[str]:
             assert_never(exemption)
 
 
-def _checks_of_new_flows() -> Iterator[Chain]:
+def _checks_of_new_flows(*, with_reverse_path: bool) -> Iterator[Chain]:
     """For packets of no established flow. One that ends here with `accept` still has its ingress judged."""
     # Conntrack takes the first packet that it sees for the client's. Mid-stream it may well be the server's.
     looks_like_a_reply = f"tcp sport < {_FIRST_EPHEMERAL_PORT} tcp dport >= {_FIRST_EPHEMERAL_PORT}"
     mid_stream = f"ct state new tcp flags ! syn {looks_like_a_reply}"
     common = (
-        # A flow that has had no reply, as under VXLAN, stays new. Its first packet has been checked.
-        "ct state new ct status confirmed return",
+        _SKIP_IF_CHECKED,
         *_ICMP_ERRORS_AND_DISCOVERY,
         conntrack_helpers.COUNTING_RULE,
         f"jump {CHECK_KNOWN_PODS}",
     )
     arriving = (
         *common,
-        "jump check_reverse_path",
+        *(["jump check_reverse_path"] if with_reverse_path else []),
         "ct state invalid goto check_invalid",
         f"{mid_stream} jump check_mid_stream",
     )
@@ -124,6 +128,21 @@ def _check_reverse_path() -> Chain:
         for version in VERSIONS
     ]
     return Chain("check_reverse_path", tuple(rules))
+
+
+def _prerouting_chain() -> Chain:
+    """Checks the reverse path of the same packets as `check_new_forward` and `check_new_input` otherwise do.
+
+    Every arriving packet passes this hook, so a kernel that can make the check later does not get it.
+    """
+    rules = (
+        "ct state established accept",
+        'iif "lo" accept',
+        _SKIP_IF_CHECKED,
+        *_ICMP_ERRORS_AND_DISCOVERY,
+        "goto check_reverse_path",
+    )
+    return Chain("prerouting", rules, Hook("filter", "prerouting", _AFTER_DNAT_PRIORITY))
 
 
 def _deny_if_isolated(*, sender: Direction, receiver: Direction) -> Iterator[str]:

@@ -72,7 +72,8 @@ class PolicyPlanner:
         self._vacated: set[str] = set()
         self._stale_addresses: set[str] = set()
         self._stale_chains: set[ChainKey] = set()
-        ruleset.put("policy", (*dispatch.sets(), *conntrack_helpers.parts(), *untracked.parts(), *checks.parts()))
+        ruleset.put("policy", (*dispatch.sets(), *conntrack_helpers.parts(), *untracked.parts()))
+        ruleset.put("checks", checks.parts(reverse_path_in_prerouting=settings.reverse_path_in_prerouting))
         self._plan_dispatch()
         self.forget_verdicts()
 
