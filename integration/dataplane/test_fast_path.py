@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -111,6 +112,25 @@ def test_a_long_fast_flow_outlives_conntracks_time_out_and_closes_cleanly(lab):
     lab.processes[-1].kill()
     lab.processes.pop().wait()
     lab.n1.attempt(KUBERNETES / "kube-proxy", "--cleanup")
+
+
+def test_a_reset_ends_a_fast_flow(lab):
+    """Conntrack has not seen the packets before it, and must still take it for the flow's own."""
+    pod = lab.pod("web", serves=())
+    lab.service("web", 80, backends=[pod])
+    with pod.socket(socket.AF_INET, socket.SOCK_STREAM) as listener:
+        listener.bind(("", 8080))
+        listener.listen()
+        with connect(lab.client, lab.n1.addresses[4], 80) as near, listener.accept()[0] as far:
+            before = fast_path_packets(lab.n1)
+            for sender, receiver in ((near, far), (far, near)) * 100:
+                sender.send(bytes(1000))
+                assert receiver.recv(1000)
+            assert fast_path_packets(lab.n1) > before + 100
+            far.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # So that closing resets.
+            far.close()
+            with pytest.raises(ConnectionResetError):
+                near.recv(1)
 
 
 def test_a_reused_address_does_not_inherit_a_fast_flow(lab):

@@ -7,9 +7,13 @@ import socket
 from nodegate.cni.plugin import SOCKET_NAME
 from nodegate.demo.agents import STOP_SECONDS, AgentProcess
 
+from .emulation import SLOWDOWN
+
 
 class LabAgent(AgentProcess):
     """A change to `program`, `flags` or `extra_environment` takes effect at the next start."""
+
+    start_seconds = AgentProcess.start_seconds * SLOWDOWN
 
     def __init__(self, node, *flags):
         super().__init__(node, *flags)
@@ -23,7 +27,7 @@ class LabAgent(AgentProcess):
         if self.process:
             self.process.send_signal(signal.SIGCONT)
             self.process.send_signal(stop_signal)
-            self.process.wait(STOP_SECONDS)
+            self.process.wait(STOP_SECONDS * SLOWDOWN)
         self.process = None
 
     def metric(self, prefix):

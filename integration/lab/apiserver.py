@@ -66,10 +66,13 @@ class ApiServer:
         self.crt, self.key = self.folder / "api.crt", self.folder / "api.key"
         self.written = set()  # The kinds that have been written, for `Lab.settle`.
         self._local = threading.local()
-        self._make_certificate()
-        (self.folder / "users").write_text(_USERS)
         self.admin = self.kubeconfig("admin")
         self._controllers = []
+        self._launch()
+
+    def _launch(self):
+        self._make_certificate()
+        (self.folder / "users").write_text(_USERS)
         self._start_etcd()
         self.start()
 

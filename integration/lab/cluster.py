@@ -22,7 +22,9 @@ from tests import objects
 
 from .agents import LabAgent
 from .apiserver import KUBERNETES, ROOT, ApiServer, Refused, path_of, plural
+from .emulation import IS_EMULATED, SLOWDOWN
 from .network import LabNetwork
+from .outside import OutsideApiServer
 from .sandboxes import DEFAULT_LAST_HOST, LabSandbox
 from .servers import LabServers
 
@@ -42,10 +44,10 @@ def eventually(read, expected=True, seconds=30):
     def is_expected(result):
         return bool(result) if expected is True else result == expected
 
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWDOWN
     found = read()
     while not is_expected(found) and time.monotonic() < deadline:
-        time.sleep(0.03)
+        time.sleep(0.03 * SLOWDOWN)
         found = read()
     assert is_expected(found), f"{found!r} never became {expected!r}"
     return found
@@ -53,17 +55,17 @@ def eventually(read, expected=True, seconds=30):
 
 def reaches(netns, address, port=8080, protocol="tcp", **options):
     """Try once, and return the `Answer`, which is true if a server answered. It waits long, for busy machines."""
-    return probe(netns, address, port, protocol, 10, **options)
+    return probe(netns, address, port, protocol, 10 * SLOWDOWN, **options)
 
 
 def blocked(netns, address, port=8080, protocol="tcp", **options):
     """Try once, and return whether nothing came back. A refusal is an answer, so it does not count."""
-    return probe(netns, address, port, protocol, 0.2, **options).server is Failure.SILENT
+    return probe(netns, address, port, protocol, 0.2 * SLOWDOWN, **options).server is Failure.SILENT
 
 
 def answerer(netns, address, port, protocol="tcp"):
     """Try once and briefly, for use inside `eventually`. Return the server's name, `refused` or `no answer`."""
-    return probe(netns, address, port, protocol, 0.5).server
+    return probe(netns, address, port, protocol, 0.5 * SLOWDOWN).server
 
 
 class Lab:
@@ -74,12 +76,12 @@ class Lab:
     `addresses` by IP version.
     """
 
-    def __init__(self, nodes=2, flags=(), start=True, main_plugin="bridge", peer_wait=None):
+    def __init__(self, nodes=2, flags=(), start=True, main_plugin="bridge", peer_wait=None, network=LabNetwork):
         """`flags` go to every agent. Without `start`, no agent runs until `restart_agents`."""
-        self.network = LabNetwork()
+        self.network = network()
         self.servers = LabServers()
         self.main_plugin = main_plugin
-        self.api = api = ApiServer(self.network)
+        self.api = api = OutsideApiServer(self.network) if IS_EMULATED else ApiServer(self.network)
         self.nodes = [self.network.add_node() for _ in range(nodes)]
         self.n1, self.n2 = self.nodes[0], self.nodes[-1]
         self.client, self.stranger = self.network.add_client(), self.network.add_client()
@@ -152,7 +154,7 @@ class Lab:
 
         for node in self.nodes:
             if node.agent.process:
-                wait_for(partial(has_seen_the_markers, node.agent), f"{node.name} to catch up", 60)
+                wait_for(partial(has_seen_the_markers, node.agent), f"{node.name} to catch up", 60 * SLOWDOWN)
                 node.agent.status()  # The commit follows the event by one turn of the agent's loop.
 
     def declare(self, name, node=None, labels=None, last_host=DEFAULT_LAST_HOST, annotations=None, **spec):

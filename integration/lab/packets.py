@@ -12,6 +12,8 @@ from scapy.layers.l2 import Ether
 
 from nodegate.demo import traffic
 
+from .emulation import SLOWDOWN
+
 _SO_RCVBUFFORCE = 33
 
 
@@ -63,7 +65,7 @@ class Capture(contextlib.AbstractContextManager):
 
 def echoes(sock, seconds=10):
     """Whether an open connection, or a UDP flow, still works."""
-    sock.settimeout(seconds)
+    sock.settimeout(seconds * SLOWDOWN)
     try:
         sock.send(b"ping")
         return sock.recv(4096).endswith(b"ping")

@@ -11,8 +11,9 @@ from scapy.layers.l2 import ARP, Ether
 
 from . import packets
 from .cluster import eventually
+from .emulation import SLOWDOWN
 
-_LISTENING_SECONDS = 0.25  # An agent that answers by itself does so within 0.1 s.
+_LISTENING_SECONDS = 0.25 * SLOWDOWN  # An agent that answers by itself does so within 0.1 s.
 
 
 def from_pool(name, **annotations):
