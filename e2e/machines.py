@@ -44,6 +44,7 @@ class Machine:
     def __init__(self, node, api, folder):
         self.node, self.folder, self._cgroup = node, folder, ChildCgroup()
         self.conf, self.bin = folder / "lib" / CONF, folder / "lib" / BIN
+        self.lib = folder / "lib/nodegate"
         self.conf.mkdir(parents=True)
         shutil.copytree(
             plugin_folder(),
