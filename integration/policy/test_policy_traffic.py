@@ -210,10 +210,10 @@ def test_a_forged_source_is_dropped_even_inside_an_open_flow(lab, version):
 
 def test_a_pods_address_is_refused_from_outside_the_node(lab):
     db, good = lab.pod("db"), lab.pod("good")
-    lab.servers.serve(lab.n1, "host", 8080, "udp")
     outside = [block(cidr) for cidr in ("192.168.50.0/24", "fd50::/64")]
     lab.policy("db", DB, ingress=[{"from": [pods(app="good"), *outside]}])
     for version, cidr in zip((4, 6), lab.n1.pod_cidrs, strict=True):
+        lab.servers.serve(lab.n1, "host", 8080, "udp", lab.n1.addresses[version])
         lab.client.ip(f"route replace {cidr} via {lab.n1.addresses[version]}")
         for target in (db.addresses[version], lab.n1.addresses[version]):
             assert reaches(good, target, protocol="udp")
