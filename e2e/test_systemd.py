@@ -35,7 +35,9 @@ _UNIT = "[Unit]\nAfter=basic.target\n[Service]\nExecStart=/bin/sh /shared/trial\
 
 @pytest.fixture
 def root(request):
-    with images.root_of(request.param) as folder:
+    """A Debian of that release, with nodegate where the docs install it."""
+    with images.root_of_host(request.param) as folder:
+        shutil.copytree(images.unpacked("nodegate").root / "opt/nodegate", folder / "opt/nodegate", symlinks=True)
         yield folder
 
 
@@ -63,9 +65,7 @@ def install_unit_and_trial(root, lab, shared):
     (shared / "trial").write_text(TRIAL % CONF)
 
 
-@pytest.mark.parametrize(
-    ("root", "nft_version"), [("nodegate", "v1.1"), ("nodegate-debian-12", "v1.0")], indirect=["root"]
-)
+@pytest.mark.parametrize(("root", "nft_version"), [("trixie", "v1.1"), ("bookworm", "v1.0")], indirect=["root"])
 def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tmp_path, root, nft_version):
     lab, cgroup = Lab(nodes=1, start=False), ChildCgroup()
     try:

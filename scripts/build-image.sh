@@ -1,12 +1,11 @@
 #!/bin/sh
 # build-image.sh TARGET NAME [TARBALL]: builds one target of the Dockerfile, with docker or else buildah.
-# BASE names another base image, and BUILD_FLAGS go to the builder.
+# BASE names another base image, ARCH another architecture (amd64 or arm64), and BUILD_FLAGS go to the builder.
 set -eu
 cd "$(dirname "$0")/.."
 target=$1 name=$2 tarball=${3:-}
-version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/nodegate/__init__.py)
-tag="localhost/$name:$version"
-flags="--target $target --tag $tag ${BASE:+--build-arg BASE=$BASE} ${BUILD_FLAGS:-}"
+tag="localhost/$name:$(scripts/version.sh)"
+flags="--target $target --tag $tag ${BASE:+--build-arg BASE=$BASE} ${ARCH:+--platform linux/$ARCH} ${BUILD_FLAGS:-}"
 # shellcheck disable=SC2086
 if [ "${BUILDER:-docker}" = docker ] && docker info >/dev/null 2>&1; then
     docker build $flags .
