@@ -3,15 +3,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ISOLATED := $(BIN)/python -m integration.lab
+AS_ARM64 := $(BIN)/python scripts/emulate-arm64.py
 
 RUN_PACKAGES := python3-nftables nftables iproute2 util-linux containernetworking-plugins
 LAB_PACKAGES := etcd-server conntrack iptables ipset bird2 openssl curl ca-certificates git gcc libc6-dev \
 	python3-bpfcc ethtool mmdebstrap debian-archive-keyring patchelf
-E2E_PACKAGES := containerd runc buildah busybox-static systemd-container
+E2E_PACKAGES := containerd runc buildah busybox-static systemd-container docker-registry
 # The release that the upgrade test starts from: 0.1.0.
 OLD_RELEASE := ff061683cacbaca7682c16f10a56cfca951be76f
 
-.PHONY: demo test lint unit integration e2e kernels bench soak chaos metallb fuzz venv dev lab image image-klipper image-fast-path lock
+.PHONY: demo test lint unit integration e2e e2e-tests e2e-arm64 check-install kernels bench soak chaos metallb fuzz
+.PHONY: venv dev lab image image-klipper image-fast-path manifests lock check-tag release-images release-files publish
 
 demo: venv
 	@$(BIN)/nodegate demo
@@ -23,6 +25,8 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@scripts/fetch-actionlint.sh .tools/actionlint
+	.tools/actionlint/bin/actionlint .github/workflows/*.yaml
 
 unit: dev
 	$(BIN)/pytest tests
@@ -33,8 +37,17 @@ integration: lab
 e2e: lab
 	@scripts/apt-install.sh $(E2E_PACKAGES)
 	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
+	@$(MAKE) --no-print-directory --jobs 2 e2e-tests check-install
+# The two run side by side, since the first mostly waits for pods.
+e2e-tests:
 	$(ISOLATED) $(BIN)/pytest --timeout 900 -x e2e $(ARGS)
-	scripts/check-install.sh
+check-install: dev
+	nice scripts/check-install.sh >.tools/check-install.log 2>&1 || { tail -n 40 .tools/check-install.log; exit 1; }
+
+e2e-arm64: dev
+	@scripts/apt-install.sh buildah mmdebstrap debian-archive-keyring qemu-user-static
+	ARCH=arm64 $(AS_ARM64) scripts/e2e-images.sh .tools/images-arm64
+	IMAGE_FOLDER=.tools/images-arm64 $(AS_ARM64) $(BIN)/pytest --timeout 900 e2e/test_image_contents.py $(ARGS)
 
 kernels: lab
 	$(BIN)/python -m kernels $(ARGS)
@@ -66,6 +79,7 @@ venv: .venv/.installed
 	@touch $@
 
 dev: .venv/.dev-installed
+	@scripts/fetch-helm.sh .tools/helm
 .venv/.dev-installed: .venv/.installed requirements/dev.txt
 	@scripts/apt-install.sh gcc libc6-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/dev.txt
@@ -88,8 +102,28 @@ image-klipper:
 image-fast-path:
 	scripts/build-image.sh fast-path nodegate-fast-path $(TARBALL)
 
+manifests: dev
+	$(BIN)/python scripts/generate-manifests.py
+
 LOCK := uv pip compile --quiet --no-header --no-annotate --upgrade --python-version 3.14 pyproject.toml
+# The steps of a release, which docs/releases.md describes.
+RELEASE_IMAGES = dist/images/$(or $(ARCH),$(shell dpkg --print-architecture))
+check-tag:
+	@scripts/release/check-tag.sh
+release-images: dev
+	@scripts/apt-install.sh buildah
+	BUILDER=buildah scripts/build-images.sh $(RELEASE_IMAGES)
+	IMAGE_FOLDER=$(RELEASE_IMAGES) $(BIN)/pytest e2e/test_image_contents.py
+release-files: dev
+	@scripts/fetch-kubernetes.sh .tools/kubernetes
+	scripts/release/build-files.sh dist
+publish:
+	@scripts/apt-install.sh buildah
+	@scripts/fetch-helm.sh .tools/helm
+	scripts/release/publish.sh dist
+
+# The image does without setuptools: the locked python-iptables no longer needs its distutils.
 lock:
 	$(LOCK) -o requirements/runtime.txt
-	$(LOCK) -c requirements/runtime.txt --extra legacy -o requirements/image.txt
+	$(LOCK) -c requirements/runtime.txt --extra legacy --no-emit-package setuptools -o requirements/image.txt
 	$(LOCK) -c requirements/image.txt --all-extras -o requirements/dev.txt
