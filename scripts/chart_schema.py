@@ -127,5 +127,5 @@ def values_schema(pool_crd):
         # Helm adds this where the chart is another chart's dependency, and RKE2 adds it to a HelmChart.
         "global": _OBJECT,
     }
-    required = ["preset", "image", "fastPath", "agent", "apiServer", "uninstall"]
+    required = ["preset", "image", "fastPath", "apiServer", "uninstall"]
     return {"$schema": "http://json-schema.org/draft-07/schema#", **_only(values, required)}

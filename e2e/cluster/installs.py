@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from integration.lab.apiserver import ROOT
-from integration.lab.cluster import TEST_PEER_WAIT
+from integration.lab.cluster import TEST_PEER_WAIT, eventually
 from integration.lab.helm import helm
 from tests.deploy.chart import CHART
 
@@ -36,7 +36,14 @@ def apply_chart(lab, *flags, release="nodegate", namespace="kube-system"):
 
 
 def wait_for_rollout(lab, namespace="kube-system", name="nodegate"):
-    lab.api.kubectl("rollout", "status", "-n", namespace, f"ds/{name}", f"--timeout={2 * KUBELET_SECONDS}s")
+    """`kubectl rollout status` would also be content with no pod at all, as before the kubelets have started."""
+
+    def is_done():
+        found = lab.api.call("GET", f"/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}")
+        fields = ("observedGeneration", "updatedNumberScheduled", "numberAvailable")
+        return [found["status"].get(field) for field in fields] == [found["metadata"]["generation"], 2, 2]
+
+    eventually(is_done, seconds=2 * KUBELET_SECONDS)
 
 
 def agent_pods(lab, namespace="kube-system"):

@@ -153,6 +153,21 @@ def test_a_wrong_value_is_refused_by_name(values, named):
         render(values)
 
 
+def test_a_key_with_nothing_under_it_counts_as_empty():
+    keys = (
+        "agent",
+        "pools",
+        "labels",
+        "podLabels",
+        "podAnnotations",
+        "extraEnv",
+        "affinity",
+        "podMonitor",
+        "dashboard",
+    )
+    assert render(dict.fromkeys((*keys, "prometheusRule"))) == render()
+
+
 def test_text_in_values_stays_text():
     text = '"}]\n---\nkind: {{ fail "no" }}'
     values = {"podAnnotations": {"note": text}, "agent": {"defaultPool": text, "runDir": f"/{text}"}}

@@ -26,7 +26,10 @@ def chart_hook() -> None:
 @_namespace
 @click.option("--image", required=True, help="The image that this runs from.")
 @click.option("--done-file", type=flags.PATH, required=True, help="Made once the node is clean.")
-def clean_node(node_name: str, kubeconfig: str | None, namespace: str, image: str, done_file: Path) -> None:
+@click.option("--delay", type=float, default=0, metavar="SECONDS", help="A head start for the pod's first cleaner.")
+def clean_node(
+    node_name: str, kubeconfig: str | None, namespace: str, image: str, done_file: Path, delay: float
+) -> None:
     """Run `nodegate uninstall`, with the flags in the environment, once this node's agent is gone for good."""
     import asyncio
 
@@ -34,6 +37,7 @@ def clean_node(node_name: str, kubeconfig: str | None, namespace: str, image: st
     from nodegate.sources.api.client import Api
 
     async def clean() -> None:
+        await asyncio.sleep(delay)
         async with Api(kubeconfig or "") as api:
             cleaner = Cleaner(api, node_name, namespace, image, done_file)
             await cleaner.run(lambda: uninstall.main([], standalone_mode=False))

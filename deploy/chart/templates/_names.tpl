@@ -8,7 +8,7 @@
 {{- define "nodegate.labels" -}}
 {{- $own := dict "app.kubernetes.io/name" "nodegate" "app.kubernetes.io/instance" .Release.Name -}}
 {{- $_ := set $own "app.kubernetes.io/version" .Chart.AppVersion -}}
-{{- merge $own .Values.labels | toJson -}}
+{{- merge $own (.Values.labels | default dict) | toJson -}}
 {{- end }}
 
 {{/* The metadata of an object in the release's namespace, and of one in none. Each is one line of YAML. */}}

@@ -17,7 +17,7 @@
 {{- if and (eq .Values.preset "k3d") (semverCompare $olderImages $version) -}}
   {{- $bin = "/bin" -}}
 {{- end -}}
-{{- $agent := .Values.agent -}}
+{{- $agent := .Values.agent | default dict -}}
 {{- $folders := dict "conf" ($agent.cniConfDir | default $conf) "bin" ($agent.cniBinDir | default $bin | clean) -}}
 {{- $_ := set $folders "run" ($agent.runDir | default "/run/nodegate") -}}
 {{- $_ := set $folders "lib" ($agent.libDir | default "/var/lib/nodegate") -}}
@@ -82,7 +82,7 @@ capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
 {{- if ne .Release.Namespace "kube-system" }}
 - {name: NODEGATE_LEASE_NAMESPACE, value: {{ quote .Release.Namespace }}}
 {{- end }}
-{{- range $flag, $value := omit .Values.agent "cniConfDir" "cniBinDir" "httpAddress" "libDir" }}
+{{- range $flag, $value := omit (.Values.agent | default dict) "cniConfDir" "cniBinDir" "httpAddress" "libDir" }}
   {{- if kindIs "bool" $value }}
     {{- $value = ternary "on" "off" $value }}
   {{- else if kindIs "slice" $value }}
@@ -94,7 +94,7 @@ capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
 {{- end }}
 
 {{- define "nodegate.httpAddress" -}}
-{{- .Values.agent.httpAddress | default ":9780" -}}
+{{- (.Values.agent).httpAddress | default ":9780" -}}
 {{- end }}
 
 {{/* The variables of every container. */}}

@@ -1,6 +1,7 @@
 {{- $name := include "nodegate.name" . }}
 {{- $port := include "nodegate.httpAddress" . | splitList ":" | last | atoi }}
-{{- $podLabels := merge (dict "app.kubernetes.io/name" "nodegate") .Values.podLabels .Values.labels }}
+{{- $podLabels := dict "app.kubernetes.io/name" "nodegate" }}
+{{- $_ := merge $podLabels (.Values.podLabels | default dict) (.Values.labels | default dict) }}
 {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $port) }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -15,7 +16,7 @@ spec:
   template:
     metadata:
       labels: {{ toJson $podLabels }}
-      annotations: {{ merge dict .Values.podAnnotations $scrape | toJson }}
+      annotations: {{ merge dict (.Values.podAnnotations | default dict) $scrape | toJson }}
     spec:
       serviceAccountName: {{ quote $name }}
       {{- include "nodegate.commonPodSpec" . | nindent 6 }}

@@ -1,4 +1,4 @@
-{{- if .Values.podMonitor.enabled }}
+{{- if (.Values.podMonitor).enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -16,7 +16,7 @@ spec:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
 {{- end }}
 
-{{- if .Values.prometheusRule.enabled }}
+{{- if (.Values.prometheusRule).enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -24,7 +24,7 @@ metadata: {{ merge (include "nodegate.metadata" . | fromJson) (pick .Values.prom
 spec: {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
 
-{{- if .Values.dashboard.enabled }}
+{{- if (.Values.dashboard).enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -17,6 +17,6 @@
   {{- end }}
 {{- end }}
 
-{{- if and .Values.podMonitor.enabled (hasPrefix "127." (include "nodegate.httpAddress" .)) }}
+{{- if and (.Values.podMonitor).enabled (hasPrefix "127." (include "nodegate.httpAddress" .)) }}
   {{- fail "Prometheus cannot reach agent.httpAddress on 127.0.0.1: use :PORT, or turn podMonitor off" }}
 {{- end }}

@@ -38,19 +38,19 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* The `nodes` and `images` of the agents that are ready as this revision is rendered, as JSON. */}}
-{{- define "nodegate.readyAgents" -}}
-{{- $nodes := list -}}
+{{/* The agents as this revision is rendered, as JSON: their `images`, and the `readyNodes`. */}}
+{{- define "nodegate.presentAgents" -}}
 {{- $images := list -}}
+{{- $readyNodes := list -}}
 {{- range $pod := (lookup "v1" "Pod" .Release.Namespace "").items -}}
   {{- if eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $pod) "nodegate" -}}
+    {{- $images = append $images (first $pod.spec.containers).image -}}
     {{- range dig "status" "conditions" list $pod -}}
       {{- if and (eq .type "Ready") (eq .status "True") -}}
-        {{- $nodes = append $nodes $pod.spec.nodeName -}}
-        {{- $images = append $images (first $pod.spec.containers).image -}}
+        {{- $readyNodes = append $readyNodes $pod.spec.nodeName -}}
       {{- end -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- dict "nodes" (uniq $nodes) "images" (uniq $images) | toJson -}}
+{{- dict "images" (uniq $images) "readyNodes" (uniq $readyNodes) | toJson -}}
 {{- end }}

@@ -51,7 +51,7 @@ spec:
       {{- include "nodegate.commonPodSpec" . | nindent 6 }}
       restartPolicy: Never
       tolerations: [{operator: Exists}]
-      {{- with (include "nodegate.readyAgents" . | fromJson).nodes }}
+      {{- with (include "nodegate.presentAgents" . | fromJson).readyNodes }}
       # A node with a ready agent is alive.
       affinity:
         nodeAffinity:

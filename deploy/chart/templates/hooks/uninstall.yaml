@@ -8,7 +8,7 @@ DaemonSet, so a Job waits in its place, and reports. agent/nodegate/chart_hooks 
 {{- $cleanerLabels := dict "app.kubernetes.io/name" "nodegate-hook" "app.kubernetes.io/component" "cleaner" }}
 {{- $reportLabels := dict "app.kubernetes.io/component" "report" }}
 {{- /* After an upgrade to an image that cannot be pulled, only the image from before can clean. */}}
-{{- $images := prepend (include "nodegate.readyAgents" . | fromJson).images (include "nodegate.image" .) | uniq }}
+{{- $images := prepend (include "nodegate.presentAgents" . | fromJson).images (include "nodegate.image" .) | uniq }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -38,6 +38,10 @@ spec:
             - --namespace={{ $.Release.Namespace }}
             - {{ printf "--image=%s" $image | quote }}
             - --done-file=/progress/done
+            {{- if $index }}
+            # The release's own image goes first, since an older one may not know all that there is to remove.
+            - --delay=3
+            {{- end }}
           env: {{- include "nodegate.agentEnv" $ | nindent 12 }}
           readinessProbe:
             exec: {command: [cat, /progress/done]}
