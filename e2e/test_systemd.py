@@ -50,6 +50,7 @@ def install_unit_and_trial(root, lab, shared):
         root / "var/lib/rancher/k3s/data/cni",
     ):
         folder.mkdir(parents=True)
+    (root / "var/lib/rancher/k3s/data/cni/bridge").touch()  # The agent chains only beside the network's other plugins.
     shutil.copy(ROOT / "systemd/nodegate.service", units)
     shutil.copy(ROOT / "systemd/nodegate.env", root / "etc/default/nodegate")
     (units / "nodegate.service.d/quick.conf").write_text("[Service]\nWatchdogSec=15\nTimeoutAbortSec=2\nLimitCORE=0\n")
