@@ -6,6 +6,8 @@ mkdir -p "$1"
 out=$(realpath "$1")
 cd "$(dirname "$0")/.."
 printf '[storage]\ndriver = "overlay"\ngraphroot = "%s/storage"\nrunroot = "%s/run"\n' "$out" "$out" >"$out/storage.conf"
+# Another architecture is built in a user namespace, where overlayfs needs this option to remove a folder.
+[ -z "${ARCH:-}" ] || printf '[storage.options.overlay]\nmountopt = "userxattr"\n' >>"$out/storage.conf"
 export CONTAINERS_STORAGE_CONF="$out/storage.conf"
 buildah info >/dev/null 2>&1 || { rm -rf "$out/storage" "$out/run" && sed -i 's/"overlay"/"vfs"/' "$out/storage.conf"; }
 
@@ -19,7 +21,7 @@ python=${IMAGE_PYTHON:-$(sed -n 's/^ARG BASE=.*python:\([0-9.]*\)-.*/\1/p' Docke
 # build_host SUITE: a whole Debian, which the unit's test boots. It stays set as the BASE of later builds.
 build_host() {
     export BASE="localhost/base:$python-$1"
-    scripts/build-base.sh "$python" "$1" "$BASE"
+    scripts/build-base.sh "$python" "$1" "$BASE" systemd
     scripts/build-image.sh debian "host-$1"
 }
 
@@ -37,10 +39,12 @@ build_busybox() {
     buildah push --quiet localhost/busybox:test "docker-archive:$out/busybox.tar:localhost/busybox:test"
 }
 
-build_host trixie
 if [ -n "${ARCH:-}" ]; then
+    export BASE="localhost/base:$python-trixie"
+    scripts/build-base.sh "$python" trixie "$BASE"
     exec scripts/build-images.sh "$out"
 fi
+build_host trixie
 # A build mostly uses one core, so two run side by side.
 (build_busybox; build_host bookworm) &
 others=$!
