@@ -33,6 +33,12 @@ ROWS = {
         "a_flush_leaks_nothing_and_resets_nothing[50-auto]",
         "a_flush_leaks_nothing_and_resets_nothing[50-twin]",
     ),
+    "after-k3s-killall": _tests(
+        "k3s/test_killall.py",
+        "a_new_cluster_works_under_the_old_ones_rules[()]",
+        "the_ports_of_services_return_to_the_host_with_no_new_cluster",
+        "nothing_lapses_while_the_pod_bridge_is_the_same",
+    ),
     "virtual-ips": ("integration/dataplane/test_without_an_agent.py",),
     "vlan": ("integration/kernel/test_vlan_uplink.py",),
     "sctp": ("integration/kernel/test_sctp.py",),

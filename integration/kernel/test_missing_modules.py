@@ -149,6 +149,16 @@ def test_without_br_netfilter_no_bridged_pod_starts_and_afterwards_its_bridge_is
     assert reaches(job, added(db).addresses[4], 5432) and blocked(added(web), db.addresses[4], 5432)
 
 
+def test_without_udp_diagnostics_a_daemon_keeps_its_port(node):
+    """A Raspberry Pi's kernel has none. The demo has a Service on 53/UDP."""
+    node.servers.serve(node, "daemon", 53, "udp")
+    with without_modules("udp_diag"):
+        node.agent.start()
+        added(wired_pod(node, "web"))
+        assert reaches(node.client, node.addresses[4], 80).server == "web"
+        assert reaches(node.client, node.addresses[4], 53, "udp").server == "daemon"
+
+
 def test_without_tc_the_fast_path_says_so_and_nftables_serves(node):
     node.agent.flags += ("--fast-path", "on")
     with without_modules("sch_ingress"):
