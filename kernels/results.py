@@ -35,6 +35,9 @@ def pytest_runtest_logreport(report):
         reason = report.longrepr[-1].removeprefix("Skipped: ") if report.skipped else ""
         with open(_folder_inside() / _OUTCOMES, "a") as file:
             print(json.dumps(Outcome(report.nodeid, report.outcome, reason)), file=file)
+    if report.failed:  # pytest would show it only at the end, which may be an hour away.
+        with open(_folder_inside() / "failures.log", "a") as file:
+            print(report.nodeid, report.longreprtext, report.capstdout, sep="\n", file=file)
 
 
 def pytest_sessionfinish(session, exitstatus):
