@@ -33,9 +33,9 @@ def test_reading_stops_at_a_broken_header(tail):
     assert list(netlink.messages(netlink.message(16, 0, b"good") + tail)) == [(16, b"good")]
 
 
-@pytest.mark.parametrize(("ip6tables", "is_filtered"), [(b"\1", True), (b"\0", False)])
-def test_a_bridge_is_filtered_only_if_both_families_are(ip6tables, is_filtered):
-    options = attribute(links.IFLA_BR_NF_CALL_IPTABLES, b"\1") + attribute(links.IFLA_BR_NF_CALL_IP6TABLES, ip6tables)
+@pytest.mark.parametrize(("values", "is_off"), [((b"\1", b"\1"), False), ((b"\1", b"\0"), True), ((), False)])
+def test_a_bridge_has_netfilter_off_if_it_has_the_options_and_either_is_off(values, is_off):
+    options = b"".join(map(attribute, (links.IFLA_BR_NF_CALL_IPTABLES, links.IFLA_BR_NF_CALL_IP6TABLES), values))
     body = (
         links.IFINFOMSG.pack(0, 1, 7, links.IFF_LOWER_UP, 0)
         + netlink.text(links.IFLA_IFNAME, "cni0")
@@ -44,7 +44,7 @@ def test_a_bridge_is_filtered_only_if_both_families_are(ip6tables, is_filtered):
             links.IFLA_LINKINFO, netlink.text(links.IFLA_INFO_KIND, "bridge"), nested(links.IFLA_INFO_DATA, options)
         )
     )
-    assert links.parse_link(body) == links.Link(7, "cni0", "bridge", "02:00:00:00:00:01", 0, True, is_filtered, True)
+    assert links.parse_link(body) == links.Link(7, "cni0", "bridge", "02:00:00:00:00:01", 0, True, is_off, True)
 
 
 @pytest.mark.parametrize(("metric", "is_ours"), [(9780, True), (100, False)])

@@ -82,13 +82,16 @@ class HostFollower:
         return None
 
     def filter_bridges(self) -> None:
-        """Send the frames of each pod bridge through the IP hooks."""
+        """Send the frames of each pod bridge through the IP hooks.
+
+        This is done even while br_netfilter is not loaded, since the kernel does not announce that it has been.
+        """
         if not (self._plan.policy and self._plan.has_been_committed):
             return
         self._pod_bridges = pod_bridges(self.host, self._plan.directory)
         problem = ""
         for bridge in self._pod_bridges:
-            if not bridge.is_filtered and sysctls.has_bridge_netfilter():
+            if bridge.has_netfilter_off:
                 try:
                     links.filter_bridge(bridge.number)
                 except OSError as error:

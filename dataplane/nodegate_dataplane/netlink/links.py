@@ -42,7 +42,8 @@ class Link(NamedTuple):
     mac: str
     master: int  # The index of its bridge or bond, or 0.
     has_carrier: bool
-    is_filtered: bool  # For a bridge: whether its frames pass the IP hooks.
+    # For a bridge: whether `filter_bridge` would change it. A kernel built without bridge netfilter has no such option.
+    has_netfilter_off: bool
     is_ethernet: bool  # Whether it finds its neighbours by ARP, as Wi-Fi does too, and most VPNs do not.
 
 
@@ -146,7 +147,7 @@ def parse_link(body: bytes) -> Link:
         mac=fields.get(IFLA_ADDRESS, b"").hex(":"),
         master=netlink.read_native_u32(fields.get(IFLA_MASTER)),
         has_carrier=bool(flags & IFF_LOWER_UP),
-        is_filtered=all(bridge_options.get(option) == _ENABLED for option in _BRIDGE_NETFILTER_OPTIONS),
+        has_netfilter_off=any(bridge_options.get(option, _ENABLED) != _ENABLED for option in _BRIDGE_NETFILTER_OPTIONS),
         is_ethernet=device_type == ARPHRD_ETHER and not flags & IFF_NOARP,
     )
 
