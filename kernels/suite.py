@@ -59,4 +59,4 @@ EXPECTED_SKIPS = {
 }
 
 # By machine and row, the reason.
-CANNOT_RUN = {"arm64": {"ipvs": "Debian has no kube-proxy"}}
+CANNOT_RUN = {"5.10": {"fast-path": "it needs Linux 5.14"}, "arm64": {"ipvs": "Debian has no kube-proxy"}}

@@ -22,6 +22,8 @@ _INTERFACES_OFFSET = _HEAD.size + _CPU_SLOTS * _CPU.size
 _INTERFACES_SIZE = _INTERFACE_SLOTS * _INTERFACE.size
 
 _SYSCTLS = Path("/proc/sys/net/netfilter")
+# Without it conntrack can take a long flow's RST for an invalid one, since it has missed the sequence numbers' wrap.
+_IGNORE_INVALID_RST = "nf_conntrack_tcp_ignore_invalid_rst"
 _REPORTED_ERROR_LINES = 4
 
 
@@ -63,7 +65,7 @@ def _loosen_conntrack() -> None:
     established = (_SYSCTLS / "nf_conntrack_tcp_timeout_established").read_text()
     wanted = {
         "nf_conntrack_tcp_be_liberal": "1\n",
-        "nf_conntrack_tcp_ignore_invalid_rst": "1\n",
+        _IGNORE_INVALID_RST: "1\n",
         "nf_conntrack_tcp_timeout_unacknowledged": established,
     }
     for name, value in wanted.items():
@@ -74,6 +76,8 @@ def _loosen_conntrack() -> None:
 
 def load() -> Programs:
     """Run compiler.py as a child process, and receive the descriptors that it has loaded."""
+    if not (_SYSCTLS / _IGNORE_INVALID_RST).exists():
+        raise KernelError(f"the kernel lacks the sysctl {_IGNORE_INVALID_RST}, which came with Linux 5.14")
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -159,7 +160,8 @@ def test_without_udp_diagnostics_a_daemon_keeps_its_port(node):
         assert reaches(node.client, node.addresses[4], 53, "udp").server == "daemon"
 
 
-def test_without_tc_the_fast_path_says_so_and_nftables_serves(node):
+def test_without_tc_or_on_an_old_kernel_the_fast_path_says_so_and_nftables_serves(node):
+    cause = "Linux 5.14" if os.uname().release.startswith("5.10.") else "sch_ingress"
     node.agent.flags += ("--fast-path", "on")
     with without_modules("sch_ingress"):
         node.agent.start()
@@ -167,4 +169,4 @@ def test_without_tc_the_fast_path_says_so_and_nftables_serves(node):
         added(wired_pod(node, "web"))
         assert reaches(node.client, node.addresses[4], 80).server == "web"
         ((state, message),) = doctors_complaints(node, "fast path")
-    assert state == "warning" and "sch_ingress" in message
+    assert state == "warning" and cause in message

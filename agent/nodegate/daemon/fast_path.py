@@ -31,14 +31,18 @@ class FastPath:
             try:
                 self.programs = await asyncio.to_thread(loader.load)
             except (KernelError, OSError) as error:
-                self.state = str(error)
-                log.warning("the fast path is off, and nftables carries everything: %s", error)
+                self._turn_off(error)
         if not self.programs:
             tc.detach_all()
             return
         self.state = "on"
         log.info("the fast path is loaded")
         self._follow_links()
+
+    def _turn_off(self, error: Exception) -> None:
+        self.forget_flows()
+        self.programs, self.state = None, str(error)
+        log.warning("the fast path is off, and nftables carries everything: %s", error)
 
     def forget_flows(self) -> None:
         """Send each flow's next packet through nftables again."""
@@ -67,6 +71,10 @@ class FastPath:
         for number in wanted.keys() - self._attached.keys():
             try:
                 tc.attach(number, {tc.INGRESS: self.programs.ingress, tc.EGRESS: self.programs.egress})
+            except KernelError as error:
+                tc.detach_all()
+                self._turn_off(error)
+                return
             except OSError as error:
                 log.warning("interface %d stays on the normal path: %s", number, error)
         self._attached = wanted

@@ -6,6 +6,7 @@ import struct
 from typing import NamedTuple
 
 from nodegate_dataplane import netlink
+from nodegate_dataplane.errors import KernelError
 
 from . import links
 
@@ -50,6 +51,7 @@ def attach(link: int, programs: dict[int, int]) -> bool:
     """Give each hook its program's descriptor, replacing our old one in one step.
 
     Returns False, and detaches, where the programs would bypass the interface's shaping or another program's filters.
+    Raises `KernelError` if the kernel lacks a module, so that no interface can have them.
     """
     with netlink.Netlink(netlink.NETLINK_ROUTE) as rtnetlink:
         qdiscs = _qdiscs_by_interface(rtnetlink).get(link, set())
@@ -58,10 +60,17 @@ def attach(link: int, programs: dict[int, int]) -> bool:
             return False
         if "clsact" not in qdiscs:
             qdisc = _clsact_header(link) + netlink.text(TCA_KIND, "clsact")
-            rtnetlink.request(RTM_NEWQDISC, qdisc, netlink.NLM_F_CREATE)
+            _create(rtnetlink, RTM_NEWQDISC, qdisc, "the clsact qdisc (sch_ingress)")
         for hook, descriptor in programs.items():
-            rtnetlink.request(RTM_NEWTFILTER, _bpf_filter(link, hook, descriptor), netlink.NLM_F_CREATE)
+            _create(rtnetlink, RTM_NEWTFILTER, _bpf_filter(link, hook, descriptor), "BPF filters (cls_bpf)")
     return True
+
+
+def _create(rtnetlink: netlink.Netlink, message_type: int, body: bytes, feature: str) -> None:
+    try:
+        rtnetlink.request(message_type, body, netlink.NLM_F_CREATE)
+    except FileNotFoundError as error:  # An unknown kind. An interface that has gone is another error, ENODEV.
+        raise KernelError(f"the kernel lacks {feature}") from error
 
 
 def detach_all(keep: frozenset[int] = frozenset()) -> None:
