@@ -35,7 +35,8 @@ def test_reading_stops_at_a_broken_header(tail):
 
 @pytest.mark.parametrize(("values", "is_off"), [((b"\1", b"\1"), False), ((b"\1", b"\0"), True), ((), False)])
 def test_a_bridge_has_netfilter_off_if_it_has_the_options_and_either_is_off(values, is_off):
-    options = b"".join(map(attribute, (links.IFLA_BR_NF_CALL_IPTABLES, links.IFLA_BR_NF_CALL_IP6TABLES), values))
+    names = (links.IFLA_BR_NF_CALL_IPTABLES, links.IFLA_BR_NF_CALL_IP6TABLES)
+    options = b"".join(attribute(name, value) for name, value in zip(names, values, strict=False))
     body = (
         links.IFINFOMSG.pack(0, 1, 7, links.IFF_LOWER_UP, 0)
         + netlink.text(links.IFLA_IFNAME, "cni0")
