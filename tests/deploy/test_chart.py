@@ -205,3 +205,11 @@ def test_monitoring_is_optional_and_comes_from_its_folder():
     assert monitor["spec"]["selector"] == rendered[AGENTS]["spec"]["selector"]
     port = pod_spec(rendered[AGENTS])["containers"][0]["ports"][0]
     assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == port["name"]
+
+
+def test_the_notes_say_how_to_remove_it_with_helm_and_with_a_helmchart():
+    """k3s's Job prints them too, and there the controller undoes a `helm uninstall`."""
+    command = (HELM, "install", "edge", CHART, "--namespace", "net", "--dry-run=client")
+    notes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.partition("\nNOTES:\n")[2]
+    assert "helm uninstall edge --namespace net" in notes
+    assert "delete that HelmChart" in notes
