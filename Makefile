@@ -63,7 +63,7 @@ chaos: lab
 
 metallb: lab
 	scripts/build-metallb.sh .tools/metallb
-	METALLB_BIN=.tools/metallb $(ISOLATED) $(BIN)/pytest -s --show-capture=no integration/loadbalancer/test_metallb_move.py
+	METALLB_BIN=.tools/metallb $(ISOLATED) $(BIN)/pytest -s --show-capture=no integration/loadbalancer/test_metallb_*move.py
 
 fuzz: dev
 	$(BIN)/pip install --quiet atheris

@@ -1,4 +1,4 @@
-"""MetalLB in layer-2 mode: the real programs, or a stand-in where they have not been built.
+"""MetalLB: the real programs, or a stand-in for its layer-2 mode where they have not been built.
 
 `make metallb` builds them, and names their folder in METALLB_BIN. The folder also has the module's CRDs.
 """
@@ -42,11 +42,11 @@ class RealMetalLB:
     def speakers(self, _addresses):
         """Yields their processes."""
         with contextlib.ExitStack() as stack:
-            processes = []
-            for node in self._lab.nodes:
-                flags = (f"--node-name={node.name}", f"--ml-bindaddr={node.addresses[4]}", "--ml-labels=app=speaker")
-                processes.append(stack.enter_context(self._running(node, "speaker", 17001, *flags)))
-            yield processes
+            yield [stack.enter_context(self.speaker(node)) for node in self._lab.nodes]
+
+    def speaker(self, node):
+        flags = (f"--node-name={node.name}", f"--ml-bindaddr={node.addresses[4]}", "--ml-labels=app=speaker")
+        return self._running(node, "speaker", 17001, *flags)
 
     @contextlib.contextmanager
     def _running(self, node, program, probe_port, *flags):

@@ -7,8 +7,7 @@ import pytest
 from scapy.layers.inet import ICMP
 from scapy.layers.inet6 import ICMPv6EchoRequest
 
-from integration.lab import packets
-from integration.lab.apiserver import ROOT
+from integration.lab import bgp, packets
 from integration.lab.cluster import answerer, blocked, eventually, reaches
 from integration.lab.virtual_ips import event_messages, from_pool, holder, holders, served
 
@@ -130,28 +129,12 @@ def test_a_service_keeps_its_address_when_a_flags_pool_shrinks(lab):
 
 
 def test_bird_exports_a_routed_pool(lab):
-    def bird(netns, name, config):
-        path = lab.network.folder / name
-        path.write_text(config)
-        lab.processes.append(netns.start("bird", "-f", "-c", path, "-s", f"{path}.ctl"))
-
-    router, example = lab.client, (ROOT / "examples/bird.conf").read_text()
-    example = example.replace("192.0.2.1", router.addresses[4]).replace("2001:db8:ffff::1", router.addresses[6])
-    peers = "".join(
-        f"protocol bgp {{ local as 64500; neighbor {address} as 64501; passive;"
-        f" ipv{version} {{ import all; export none; }}; }}\n"
-        for node in lab.nodes
-        for version, address in node.addresses.items()
-    )
-    kernels = "".join(f"protocol kernel {{ ipv{version} {{ export all; }}; }}\n" for version in (4, 6))
-    bird(router, "router", f"router id 1.1.1.1; protocol device {{}}\n{kernels}{peers}")
-    for node in lab.nodes:
-        bird(node, f"bird-{node.name}", f"router id {node.addresses[4]};\n{example}")
-    service, addresses = served(lab, externalTrafficPolicy="Local", **from_pool("bgp"))
-    for address in addresses:
-        eventually(lambda address=address: answerer(router, address, 80), "web", 90)
-    lab.endpoints(service, lab.pod("moved", lab.n2))
-    for address in addresses:
-        eventually(lambda address=address: answerer(router, address, 80), "moved", 60)
-    lab.api.delete(service)
-    eventually(lambda: "198.51.100.1" not in router.run("ip", "route"))
+    with bgp.router(lab), bgp.on_node(lab, lab.n1), bgp.on_node(lab, lab.n2), bgp.on_node(lab, lab.nodes[2]):
+        service, addresses = served(lab, externalTrafficPolicy="Local", **from_pool("bgp"))
+        for address in addresses:
+            eventually(lambda address=address: answerer(lab.client, address, 80), "web", 90)
+        lab.endpoints(service, lab.pod("moved", lab.n2))
+        for address in addresses:
+            eventually(lambda address=address: answerer(lab.client, address, 80), "moved", 60)
+        lab.api.delete(service)
+        eventually(lambda: "198.51.100.1" not in lab.client.run("ip", "route"))
