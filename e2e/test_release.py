@@ -128,9 +128,9 @@ def publish(dist, registry, **changes):
     return subprocess.run(command, env=registry.environment | variables, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("folder", ["k3s", "standard", "uninstall/k3s", "uninstall/standard"])
+@pytest.mark.parametrize("folder", ["k3s", "standard"])
 def test_a_single_manifest_is_its_kustomize_folder_with_the_published_image(files, folder):
-    published = (files / f"nodegate-{folder.replace('/', '-')}.yaml").read_text()
+    published = (files / f"nodegate-{folder}.yaml").read_text()
     local = output_of(KUBERNETES / "kubectl", "kustomize", ROOT / "deploy" / folder)
     assert images_in(published) == {f"{REPOSITORY}:{__version__}"}
     assert published.replace(f"{REPOSITORY}:", "localhost/nodegate:") == local

@@ -9,9 +9,11 @@ from ..machines import BIN
 from .installs import agent_pods, apply_overlay, assert_clean, wait_for_rollout
 from .workloads import KUBELET_SECONDS, template
 
+UNINSTALL_PATCH = ROOT / "deploy/uninstall/job/patch.yaml"
 
-def roll_out(lab, overlay):
-    apply_overlay(lab, overlay)
+
+def install(lab):
+    apply_overlay(lab, "k3s")
     wait_for_rollout(lab)
 
 
@@ -21,14 +23,15 @@ def delete_daemonset(lab):
 
 
 def test_uninstall_leaves_pods_starting_and_stopping(lab):
-    roll_out(lab, "k3s")
-    roll_out(lab, "uninstall/k3s")
+    install(lab)
+    lab.api.kubectl("-n", "kube-system", "patch", "ds", "nodegate", "--patch-file", UNINSTALL_PATCH)
+    wait_for_rollout(lab)
     delete_daemonset(lab)
     assert_clean(lab)
 
 
 def test_the_host_can_recover_when_the_daemonset_was_deleted_first(lab):
-    roll_out(lab, "k3s")
+    install(lab)
     delete_daemonset(lab)
     stuck = lab.api.create(
         objects.pod(lab.key("stuck")) | template({}, "sleep 999", lab.n1) | {"metadata": objects.meta(lab.key("stuck"))}

@@ -26,8 +26,8 @@ END
 }
 for layout in k3s standard; do
     render "$layout" "nodegate-$layout.yaml"
-    render "uninstall/$layout" "nodegate-uninstall-$layout.yaml"
 done
+cp deploy/uninstall/job/patch.yaml "$files/nodegate-uninstall-patch.yaml"
 
 cd "$files"
 sha256sum -- * >"$work/SHA256SUMS"
