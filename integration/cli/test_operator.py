@@ -146,6 +146,7 @@ LEFTOVERS = """*filter
 :KUBE-NWPLCY-DEFAULT -
 :THEIRS -
 -A FORWARD -m comment --comment "kube-router netpol" -j KUBE-ROUTER-FORWARD
+-A FORWARD -m comment --comment "KUBE-ROUTER rule to explicitly ACCEPT traffic that comply" -m mark --mark 8 -j ACCEPT
 -A FORWARD -j THEIRS
 -A KUBE-ROUTER-FORWARD -d 10.42.1.0/24 -j KUBE-POD-FW-ABC
 -A KUBE-POD-FW-ABC -m set --match-set KUBE-SRC-ABC src -j KUBE-NWPLCY-DEFAULT

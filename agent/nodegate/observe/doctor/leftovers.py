@@ -8,6 +8,8 @@ from .facts import Facts
 from .finding import LEFTOVERS, Finding, State
 
 _IPSET_PREFIXES = ("KUBE-SRC-", "KUBE-DST-", "kube-router-local-pods")
+# In the comment of the rules that accept whatever has kube-router's mark. Any other program may come to use that bit.
+_ACCEPT_COMMENT = "explicitly ACCEPT traffic that compl"
 
 
 def find_or_remove(facts: Facts) -> Finding:
@@ -33,5 +35,10 @@ def find_or_remove(facts: Facts) -> Finding:
 def _remove_from(table: Firewall, pod_cidrs: tuple[str, ...]) -> None:
     removed = filter_tables.kube_router_chains(table)
     kept = [chain for chain in table.chains if chain.name not in removed]
-    jumps = [(chain.name, rule) for chain in kept for rule in table.rules(chain.name) if rule.target in removed]
-    table.edit(jumps, removed, pod_accepts.for_all_traffic(table, kept, pod_cidrs))
+    rules = [
+        (chain.name, rule)
+        for chain in kept
+        for rule in table.rules(chain.name)
+        if rule.target in removed or _ACCEPT_COMMENT in rule.comment
+    ]
+    table.edit(rules, removed, pod_accepts.for_all_traffic(table, kept, pod_cidrs))
