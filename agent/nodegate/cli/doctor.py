@@ -41,7 +41,8 @@ def doctor(
 ) -> None:
     """Check this node for what breaks nodegate, and give each fix.
 
-    The cluster is checked too with --kubeconfig, or from inside a pod. The exit code is 1 if there is a fault.
+    The kubeconfig and the folders are by default the running agent's. In a pod, the cluster is read with its service
+    account. The exit code is 1 if there is a fault.
 
     \b
     Examples:
@@ -54,9 +55,12 @@ def doctor(
     from nodegate.observe.doctor.facts import Facts
     from nodegate.observe.doctor.finding import State
 
-    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ:
-        kubeconfig = ""  # The pod's service account.
     agent = _ask_agent(run_dir)
+    # An agent in a container may have paths that do not exist out here.
+    agents_paths = {flag: path for flag, path in agent.paths.items() if os.path.exists(path)}
+    if kubeconfig is None:
+        is_in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+        kubeconfig = "" if is_in_a_pod else agents_paths.get("kubeconfig")  # Empty stands for the service account.
     facts = Facts()
     if kubeconfig is not None:
         with display.progress("Reading the cluster", output):
@@ -67,9 +71,9 @@ def doctor(
         is_enforcing=agent.is_enforcing,
         does_policy=agent.does_policy,
         does_load_balancing=agent.does_load_balancing,
-        cni_conf_dir=str(cni_conf_dir or ""),
-        cni_bin_dir=str(cni_bin_dir or ""),
-        lib_dir=str(lib_dir or ""),
+        cni_conf_dir=str(cni_conf_dir or agents_paths.get("cni-conf-dir", "")),
+        cni_bin_dir=str(cni_bin_dir or agents_paths.get("cni-bin-dir", "")),
+        lib_dir=str(lib_dir or agents_paths.get("lib-dir", "")),
         unknown_variables=variables.unknown(),
         lease_namespace=lease_namespace,
         host_root=str(host_root),

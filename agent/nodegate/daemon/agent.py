@@ -15,7 +15,7 @@ import msgspec
 import prometheus_client
 
 from nodegate import __version__
-from nodegate.cni import bundle, protocol
+from nodegate.cni import protocol
 from nodegate.loadbalancer.leadership import Leadership
 from nodegate.loadbalancer.local_status import LocalStatus
 from nodegate.loadbalancer.planner import LoadBalancerPlanner
@@ -105,14 +105,16 @@ class Agent:
             sweeper=Sweeper(plan, self._commits, after_sweep=self._fast_path.forget_flows),
             reporter=self._reporter,
             startup_taint=StartupTaint(plan, self._chainer, api) if api else None,
-            checkups=Checkups(plan.cluster, settings.node, self._doctor_facts, api, options.kubeconfig)
-            if api
-            else None,
+            checkups=self._make_checkups(api) if api else None,
         )
         if plan.policy:
             self._add_policy_parts()
         if plan.balancer:
             self._add_load_balancer_parts(plan.balancer)
+
+    def _make_checkups(self, api: Api) -> Checkups:
+        plan, kubeconfig = self._plan, self._options.kubeconfig
+        return Checkups(plan.cluster, plan.settings.node, self._doctor_facts, api, kubeconfig, self._chainer.has_tried)
 
     def _open_source(self) -> Source:
         plan = self._plan
@@ -193,8 +195,7 @@ class Agent:
         self._follower.filter_bridges()
         if not self._plan.balancer:
             self._start("removal of virtual IPs", self._remove_virtual_ips)
-        if options.lib_dir:
-            self._start("spare removal", self._install_spare_removal)
+        self._start("spare removal", self._chainer.install_spare_removal)
 
         parts: dict[str, _Task | None] = {
             # First, or the node's first report would say that it holds nothing.
@@ -215,10 +216,6 @@ class Agent:
 
     async def _remove_virtual_ips(self) -> None:
         teardown.remove_virtual_ips(self._options.host_root)
-
-    async def _install_spare_removal(self) -> None:
-        await self._chainer.has_tried.wait()  # Pods wait for the plugin, and a Raspberry Pi's disk is slow.
-        await asyncio.to_thread(bundle.install_spare_removal, self._options.folders)
 
     def stop(self) -> None:
         if self._commits.enforcing.is_set():
@@ -263,6 +260,7 @@ class Agent:
             virtual_ips=pipeline.announcer.addresses if pipeline.announcer else [],
             skipped_peers=sorted(pods.handshake.peers.skipped) if pods and pods.handshake else [],
             unconfirmed_nodes=quarantine.confirmations.by_address() if quarantine else {},
+            paths=self._options.paths_by_flag,
             fast_path_state=self._fast_path.state,
             fast_path_carried=self._fast_path.programs.carried() if self._fast_path.programs else None,
         )

@@ -25,9 +25,18 @@ class Chainer:
         self._watch: FolderWatch | None = None  # Kept, so that a restart of `run` opens no second one.
         self.ready = asyncio.Event()  # Set while there is no problem.
         self.has_tried = asyncio.Event()  # Set once the first try is over, or if there is nothing to try.
+        self._has_tried_spare_removal = asyncio.Event()
         self.problem = "the plugin is not chained yet"
         if not (self._conf_dir and enforces_policy):
             self._set_problem("")
+
+    async def install_spare_removal(self) -> None:
+        """A task of its own, so that a lib directory that cannot be written does not keep the plugin away."""
+        try:
+            if self._folders.lib:
+                await asyncio.to_thread(bundle.install_spare_removal, self._folders)
+        finally:
+            self._has_tried_spare_removal.set()
 
     async def run(self) -> None:
         if not (self._conf_dir and self._bin_dir):
@@ -35,6 +44,8 @@ class Chainer:
         if not self._enforces_policy:
             chaining.unchain(self._conf_dir)
             return
+        # Once the plugin is chained, the documented way to unchain it must be there.
+        await self._has_tried_spare_removal.wait()
         self._watch = watch = self._watch or FolderWatch()
         is_installed = False
         while True:

@@ -25,3 +25,14 @@ class Options:
     @property
     def folders(self) -> Folders:
         return Folders(self.run_dir, self.cni_conf_dir, self.cni_bin_dir, self.lib_dir)
+
+    @property
+    def paths_by_flag(self) -> dict[str, str]:
+        """Those that were given, of the paths that `nodegate doctor` needs too."""
+        paths: dict[str, Path | str | None] = {
+            "kubeconfig": self.kubeconfig,
+            "cni-conf-dir": self.cni_conf_dir,
+            "cni-bin-dir": self.cni_bin_dir,
+            "lib-dir": self.lib_dir,
+        }
+        return {flag: str(Path(path).absolute()) for flag, path in paths.items() if path}

@@ -27,5 +27,6 @@ class AgentState:
     virtual_ips: list[str]
     skipped_peers: list[str]
     unconfirmed_nodes: dict[str, set[str]]  # By address.
+    paths: dict[str, str]  # The agent's own, by the name of their flag.
     fast_path_state: str
     fast_path_carried: Carried | None  # None where its programs are not loaded.

@@ -32,9 +32,18 @@ _MAX_LOGGED_CHARACTERS = 300
 
 
 class Checkups:
-    def __init__(self, cluster: Cluster, node: str, read_facts: Callable[[], Facts], api: Api, kubeconfig: str) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        node: str,
+        read_facts: Callable[[], Facts],
+        api: Api,
+        kubeconfig: str,
+        has_tried_to_chain: asyncio.Event,
+    ) -> None:
         self._cluster, self._node, self._read_facts = cluster, node, read_facts
         self._api, self._kubeconfig = api, kubeconfig
+        self._has_tried_to_chain = has_tried_to_chain
         self._due = asyncio.Event()
         self._has_started = False
 
@@ -45,7 +54,8 @@ class Checkups:
             self._due.set()
 
     async def run(self) -> None:
-        # On k3s the first check-up cannot wait: kube-router's leftovers would refuse every new pod.
+        await self._has_tried_to_chain.wait()  # Until then the plugin would be reported as missing.
+        # On k3s the first check-up can wait no longer: kube-router's leftovers would refuse every new pod.
         if not self._read_facts().runs_k3s:
             await asyncio.sleep(_FIRST_DELAY_SECONDS)
         self._has_started = True

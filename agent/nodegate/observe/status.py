@@ -31,6 +31,7 @@ def status(plan: NodePlan, reader: Netlink, state: AgentState) -> dict[str, Any]
         "resourceVersions": {resource: watch.resource_version for resource, watch in state.watches.items()},
         "jobs": {"policy": settings.policy, "loadBalancer": settings.load_balancer},
         "audit": settings.audit,
+        "paths": state.paths,
         "skippedPeers": state.skipped_peers,
         "fastPath": {"state": state.fast_path_state, **(carried._asdict() if carried else {})},
         "flushGuard": {"kind": state.guard, "reason": state.unguarded_because},

@@ -29,6 +29,7 @@ class AgentReport(msgspec.Struct, frozen=True):
     does_load_balancing: bool = True
     flush_guard: dict[str, str] | None = None  # Its `kind`, and the `reason` why there is none.
     fast_path: str = "off"  # Or "loading", "on", or why it does not work.
+    paths: dict[str, str] = {}  # The agent's own, by the name of their flag.
 
     @classmethod
     def from_status(cls, run_dir: str, status: dict[str, Any]) -> AgentReport:
@@ -40,8 +41,10 @@ class AgentReport(msgspec.Struct, frozen=True):
             is_enforcing=status["enforcesPolicy"],
             does_policy=status["jobs"].get("policy", True),
             does_load_balancing=status["jobs"].get("loadBalancer", True),
-            flush_guard=status.get("flushGuard"),  # An older agent does not say.
             fast_path=status["fastPath"]["state"],
+            # An older agent does not say these.
+            flush_guard=status.get("flushGuard"),
+            paths=status.get("paths", {}),
         )
 
 
