@@ -27,6 +27,9 @@ cat /proc/sys/net/ipv6/conf/eth0/proxy_ndp
 systemctl kill --signal STOP nodegate
 for _ in $(seq 600); do [ "$(show)" = "ActiveState=active NRestarts=1" ] && break; sleep 0.2; done; show
 nft list ruleset | grep -o '^table inet nodegate {'
+for _ in $(seq 300); do /opt/nodegate/bin/nodegate status | grep -q ': ready' && break; sleep 0.2; done
+/opt/nodegate/bin/nodegate doctor | grep -Eo '^(plugin|RBAC) +ok +(chained)?' | xargs
+systemctl --quiet disable --now nodegate; /var/lib/nodegate/nodegate-unchain; nft list tables
 journalctl -u nodegate >/shared/journal
 systemctl --force --force poweroff >/dev/null 2>&1
 """
@@ -67,7 +70,7 @@ def install_unit_and_trial(root, lab, shared):
 
 
 @pytest.mark.parametrize(("root", "nft_version"), [("trixie", "v1.1"), ("bookworm", "v1.0")], indirect=["root"])
-def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tmp_path, root, nft_version):
+def test_the_unit_keeps_its_state_is_restarted_by_its_watchdog_and_can_be_removed(tmp_path, root, nft_version):
     lab, cgroup = Lab(nodes=1, start=False), ChildCgroup()
     try:
         install_unit_and_trial(root, lab, tmp_path)
@@ -97,7 +100,12 @@ def test_the_unit_gets_ready_keeps_its_state_and_is_restarted_by_its_watchdog(tm
             "9780",
             "ActiveState=active NRestarts=1",
             "table inet nodegate {",
+            "plugin ok chained RBAC ok",
+            "nodegate is removed from this node.",
+            "table inet f2b",
         ]
+        lab.api.kubectl("delete", "-k", ROOT / "systemd")
+        assert "nodegate" not in lab.api.kubectl("get", "secrets,serviceaccounts,clusterroles,crds", "-A", "-o", "name")
     finally:
         lab.close()
         cgroup.remove()

@@ -73,8 +73,17 @@ def test_pods_keep_what_kube_router_let_through_after_k3s_strips_it_and_after_a_
     assert host_firewall(lab) == ["ok"]
     assert lab.n1.run(f"iptables-{flavour}-save").count("nodegate") == 3
 
-    lab.policy("silent", {"app": "client"}, egress=[])
+    silent = lab.policy("silent", {"app": "client"}, egress=[])
     assert blocked(pod, node, API_PORT)
+
+    # The steps of docs/k3s.md that keep pods out of the host again.
+    lab.api.delete(silent)
+    for program in (f"iptables-{flavour}", f"ip6tables-{flavour}"):
+        lab.n1.run("sh", "-c", f"{program}-save | grep -v 'nodegate: pod traffic' | {program}-restore")
+    (tmp_path / "kube-router-seen").unlink()
+    lab.restart_agents("--lib-dir", tmp_path, nodes=[lab.n1])
+    eventually(lambda: answerer(pod, node, API_PORT), "n1", 60)
+    assert blocked(pod, node, OTHER_PORT)
 
 
 def test_where_kube_router_was_never_seen_pods_get_only_the_api_server(lab, flavour):
