@@ -83,7 +83,7 @@ def run_tests(machine, tests):
 
 def _command(machine, tests):
     python = str(debian.FOREIGN_PYTHON) if machine.is_foreign else sys.executable
-    pytest = (python, "-m", "pytest", "-vv", "--tb=short", "--color=no", "-p", "no:cacheprovider", "--timeout=1200")
+    pytest = (python, "-m", "pytest", "-vv", "--tb=short", "--color=no", "-p", "no:cacheprovider", "--timeout=2400")
     return f"""
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8 COLUMNS=200
 export LAB_IS_EMULATED=1 LAB_SLOWDOWN={_SLOWDOWN} {results.FOLDER_VARIABLE}=/results

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from integration.lab import packets
-from integration.lab.cluster import TEST_PEER_WAIT, Lab, answerer, blocked, eventually, reaches
+from integration.lab.cluster import TEST_PEER_WAIT, Lab, answerer, eventually, reaches
 from integration.lab.kernel import needs_ipvs
 from integration.lab.virtual_ips import from_pool, holder, served
 from integration.loadbalancer.test_beside_kube_proxy import (  # noqa: F401
@@ -13,6 +13,7 @@ from integration.loadbalancer.test_beside_kube_proxy import (  # noqa: F401
     test_two_dns_queries_at_once_from_one_socket_are_both_answered,
 )
 from integration.loadbalancer.test_lb_traffic import test_cluster_policy_answers_on_every_node_and_masquerades  # noqa: F401
+from nodegate.demo.traffic import Failure
 from tests.objects import pods
 
 pytestmark = needs_ipvs
@@ -48,10 +49,10 @@ def test_both_ends_policies_apply_to_the_backend_of_a_cluster_ip(lab):
             assert packets.echoes(stream)
             lab.policy("out", {"app": "client"}, egress=[{"ports": [{"port": 80}]}])
             assert not packets.echoes(stream, 0.3)
-        assert all(blocked(client, address, 80) for address in addresses)
+        assert [answerer(client, address, 80) for address in addresses] == [Failure.SILENT] * 2
         lab.policy("out", {"app": "client"}, egress=only_the_backend)
         lab.policy("in", {"app": backend.name}, ingress=[])
-        assert all(blocked(client, address, 80) for address in addresses)
+        assert [answerer(client, address, 80) for address in addresses] == [Failure.SILENT] * 2
         assert reaches(backend.node, addresses[0], 80).server == backend.name
 
 

@@ -135,7 +135,7 @@ class Lab:
         for node in nodes or self.nodes:
             node.agent.wait_ready()
             if "--fast-path" in node.agent.flags:
-                eventually(lambda node=node: node.agent.status()["fastPath"]["state"] != "loading", seconds=90)
+                eventually(lambda node=node: node.agent.status()["fastPath"]["state"] != "loading", seconds=300)
 
     def settle(self):
         """Return once every running agent has applied all that has been written."""
