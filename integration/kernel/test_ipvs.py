@@ -35,6 +35,12 @@ def ipvs_addresses(node):
     return {word.partition("/")[0] for word in words[2:]}
 
 
+def is_admitted_by_kube_proxy(node, address):
+    """A new ClusterIP answers before it is in this ipset, and may be rejected for a moment in between."""
+    name = "KUBE-6-CLUSTER-IP" if ":" in address else "KUBE-CLUSTER-IP"
+    return f"{address},tcp:80" in node.run("ipset", "list", name)
+
+
 def test_both_ends_policies_apply_to_the_backend_of_a_cluster_ip(lab):
     client, near, far = lab.pod("client"), lab.pod("near"), lab.pod("far", lab.n2)
     services = {pod: lab.service(pod.name, 80, backends=[pod], type="ClusterIP") for pod in (near, far)}
@@ -44,6 +50,7 @@ def test_both_ends_policies_apply_to_the_backend_of_a_cluster_ip(lab):
         lab.policy("out", {"app": "client"}, egress=only_the_backend, ingress=[])
         lab.policy("in", {"app": backend.name}, ingress=[{"from": [pods(app="client")]}], egress=[])
         for address in addresses:
+            eventually(partial(is_admitted_by_kube_proxy, lab.n1, address))
             eventually(partial(answerer, client, address, 80), backend.name)
         with packets.open_stream(client, addresses[0], 80) as stream:
             assert packets.echoes(stream)
