@@ -12,7 +12,8 @@ E2E_PACKAGES := containerd runc buildah busybox-static systemd-container docker-
 # The release that the upgrade test starts from: 0.1.0.
 OLD_RELEASE := ff061683cacbaca7682c16f10a56cfca951be76f
 
-.PHONY: demo test lint unit integration e2e e2e-tests e2e-arm64 check-install kernels bench soak chaos metallb fuzz
+.PHONY: demo test lint unit integration kernels bench soak chaos metallb fuzz
+.PHONY: e2e e2e-packages e2e-images e2e-tests e2e-arm64 check-install
 .PHONY: venv dev lab image image-klipper image-fast-path manifests lock check-tag release-images release-files publish
 
 demo: venv
@@ -34,10 +35,13 @@ unit: dev
 integration: lab
 	$(ISOLATED) $(BIN)/pytest -n 3 --dist loadscope integration $(ARGS)
 
-e2e: lab
-	@scripts/apt-install.sh $(E2E_PACKAGES)
-	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
+e2e: lab e2e-images
 	@$(MAKE) --no-print-directory --jobs 2 e2e-tests check-install
+e2e-packages:
+	@scripts/apt-install.sh $(E2E_PACKAGES)
+e2e-images: venv e2e-packages
+	@mkdir -p .tools
+	scripts/e2e-images.sh .tools/images >.tools/images.log 2>&1 || { tail -n 40 .tools/images.log; exit 1; }
 # The two run side by side, since the first mostly waits for pods.
 e2e-tests:
 	$(ISOLATED) $(BIN)/pytest --timeout 900 -x e2e $(ARGS)
@@ -105,7 +109,6 @@ image-fast-path:
 manifests: dev
 	$(BIN)/python scripts/generate-manifests.py
 
-LOCK := uv pip compile --quiet --no-header --no-annotate --upgrade --python-version 3.14 pyproject.toml
 # The steps of a release, which docs/releases.md describes.
 RELEASE_IMAGES = dist/images/$(or $(ARCH),$(shell dpkg --print-architecture))
 check-tag:
@@ -122,6 +125,7 @@ publish:
 	@scripts/fetch-helm.sh .tools/helm
 	scripts/release/publish.sh dist
 
+LOCK := uv pip compile --quiet --no-header --no-annotate --upgrade --python-version 3.14 pyproject.toml
 # The image does without setuptools: the locked python-iptables no longer needs its distutils.
 lock:
 	$(LOCK) -o requirements/runtime.txt
