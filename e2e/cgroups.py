@@ -1,4 +1,4 @@
-"""A child of the caller's cgroups, so that what runs inside can make its own."""
+"""Cgroups for a throwaway machine, in which it can make its own."""
 
 import contextlib
 import os
@@ -15,8 +15,10 @@ class ChildCgroup:
         self.controllers, self._folders, name = [], [], f"nodegate-e2e-{uuid.uuid4().hex[:8]}"
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, own = line.split(":", 2)
-            mount = _ROOT if self.is_unified else _ROOT / (controllers.removeprefix("name=") or "unified")
-            if mount.is_dir():
+            mount = _ROOT / (controllers.removeprefix("name=") or "unified")
+            if self.is_unified:  # The caller's cgroup has a process, so it can pass no controller on. The root can.
+                self._create(_ROOT / name, controllers)
+            elif mount.is_dir():
                 self._create(mount / own.lstrip("/") / name, controllers)
 
     def _create(self, folder, controllers):

@@ -59,21 +59,11 @@ class Machine:
         )
         for name in ("busybox", "nodegate", "nodegate-fast-path"):
             (folder / f"{name}.tar").symlink_to(IMAGES / f"{name}.tar")
-        unshare = (
-            "unshare",
-            "--mount",
-            "--pid",
-            "--uts",
-            "--ipc",
-            "--cgroup",
-            "--fork",
-            "--kill-child",
-            "--mount-proc",
-        )
+        unshare = ("unshare", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc")
         boot = (Path(__file__).with_name("boot-node.sh"), folder, node.name, KUBERNETES / "kubelet")
-        command = self._cgroup.command(
-            *unshare, "sh", *boot, ",".join(node.addresses.values()), *self._cgroup.controllers
-        )
+        boot_command = ("sh", *boot, ",".join(node.addresses.values()), *self._cgroup.controllers)
+        # Only process 1 joins the cgroup. Under cgroup v2, one that has a process left in it can enable no controller.
+        command = (*unshare, *self._cgroup.command("unshare", "--cgroup", *boot_command))
         with open(folder / "boot.log", "w") as log:
             self.process = node.start(*command, stdout=log, stderr=subprocess.STDOUT)
 
