@@ -19,7 +19,7 @@ _PACKAGE_MANAGER_OR_COMPILER = re.compile(
     r"|(.*-)?(gcc|g\+\+|cc|c\+\+|cpp|clang|as|ld)(-\d+)?|cc1|make"
 )
 _IMPORT_EVERYTHING = """
-import importlib, pathlib, pkgutil, sys, sysconfig
+import ctypes, importlib, pathlib, pkgutil, sys, sysconfig
 import nodegate, nodegate_bpf, nodegate_dataplane
 if sys.version_info >= (3, 15):
     sys.set_lazy_imports_filter(lambda *_: False)
@@ -35,7 +35,9 @@ import pyroute2.ipset, pyroute2.iproute, kubernetes.config
 from nodegate_dataplane.distribution import import_binding
 from nodegate_dataplane.firewalls.iptables_legacy import _import_iptc
 _import_iptc()
-print(import_binding("nftables", "python3-nftables").Nftables().get_json_output())
+# Making an Nftables would open a netfilter socket, which qemu-user does not emulate.
+import_binding("nftables", "python3-nftables")
+ctypes.CDLL("libnftables.so.1")
 
 sources = [module.__spec__ for module in list(sys.modules.values()) if getattr(module, "__spec__", None)]
 print([spec.name for spec in sources if spec.cached and not pathlib.Path(spec.cached).exists()])
@@ -76,7 +78,7 @@ def test_the_entry_point_is_this_version_for_the_declared_architecture(image):
 
 
 def test_every_module_loads_and_has_its_bytecode(image):
-    assert image.run("python", "-c", _IMPORT_EVERYTHING).splitlines() == ["False", "[]"]
+    assert image.run("python", "-c", _IMPORT_EVERYTHING) == "[]\n"
 
 
 def test_bcc_loads_in_the_fast_path_image():
