@@ -71,6 +71,7 @@ def doctor(
         is_enforcing=agent.is_enforcing,
         does_policy=agent.does_policy,
         does_load_balancing=agent.does_load_balancing,
+        has_credentials=kubeconfig is not None,
         cni_conf_dir=str(cni_conf_dir or agents_paths.get("cni-conf-dir", "")),
         cni_bin_dir=str(cni_bin_dir or agents_paths.get("cni-bin-dir", "")),
         lib_dir=str(lib_dir or agents_paths.get("lib-dir", "")),

@@ -28,6 +28,7 @@ NODE_CHECKS: list[NodeCheck] = [
     node_checks.kube_router,
     guard_checks.saved_rulesets,
     firewall_checks.other_programs_rules,
+    cluster_checks.left_out,
 ]
 
 # These run only where there is a cluster, and all at once.

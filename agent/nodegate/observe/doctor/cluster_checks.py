@@ -84,3 +84,10 @@ async def _agent_answers(address: str, facts: Facts) -> bool:
     except OSError, ValueError:
         return False
     return bool(answer)
+
+
+def left_out(facts: Facts) -> list[Finding]:
+    """So that a list with no fault is not taken for a whole one."""
+    if facts.has_credentials:
+        return []
+    return [Finding("cluster", State.OK, "not checked, since no --kubeconfig is given")]

@@ -23,9 +23,9 @@ def examine(facts: Facts, kubeconfig: str | None) -> list[Finding]:
     for check in checks.NODE_CHECKS:
         result = check(facts)
         findings += result if isinstance(result, list) else [result]
-    if kubeconfig is None:
-        return [*findings, Finding("cluster", State.OK, "not checked, since no --kubeconfig is given")]
-    return findings + asyncio.run(_examine_cluster(facts, kubeconfig))
+    if kubeconfig is not None:
+        findings += asyncio.run(_examine_cluster(facts, kubeconfig))
+    return findings
 
 
 async def _examine_cluster(facts: Facts, kubeconfig: str) -> list[Finding]:

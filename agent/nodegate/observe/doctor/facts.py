@@ -66,6 +66,7 @@ class Facts(msgspec.Struct, frozen=True):
     is_enforcing: bool = False
     does_policy: bool = True
     does_load_balancing: bool = True
+    has_credentials: bool = True
     cni_conf_dir: str = ""
     cni_bin_dir: str = ""
     lib_dir: str = ""
