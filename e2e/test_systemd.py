@@ -102,6 +102,7 @@ def test_the_unit_keeps_its_state_is_restarted_by_its_watchdog_and_can_be_remove
             "table inet nodegate {",
             "plugin ok chained RBAC ok",
             "nodegate is removed from this node.",
+            "table inet flannel",
             "table inet f2b",
         ]
         lab.api.kubectl("delete", "-k", ROOT / "systemd")
